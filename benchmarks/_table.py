@@ -9,7 +9,9 @@ class Table:
     title: str
     target: str
     columns: Sequence[str]
+    method: str = ""
     rows: list[list[str]] = field(default_factory=list)
+    headlines: list[list[str]] = field(default_factory=list)
     met: bool = True
 
     def add(self, *cells: object, met: bool, known: bool = False) -> None:
@@ -21,7 +23,11 @@ class Table:
         """A row for comparison, which has no target."""
         self.rows.append([*map(str, cells), ""])
 
+    def headline(self, measure: str, figure: str) -> None:
+        """A result that the README repeats."""
+        self.headlines.append([measure, figure])
+
     def __str__(self) -> str:
         header = [*self.columns, "Met"]
         lines = ["| " + " | ".join(row) + " |" for row in (header, ["---"] * len(header), *self.rows)]
-        return "\n".join([f"## {self.title}", "", f"Target: {self.target}.", "", *lines])
+        return "\n".join([f"## {self.title}", "", f"Goal: {self.target}. {self.method}".strip(), "", *lines])
