@@ -43,12 +43,14 @@ MAX_NESTING = 16
 # Of the arena of a compiled file. No system with an Ethos-U has more, so a larger size is damage.
 MAX_MEMORY_BYTES = 2**30
 
+# Of a YAML file or a split model's manifest. No character takes more than four bytes.
+MAX_SETTINGS_BYTES = 2**22
 MAX_YAML_CHARACTERS = 1_000_000
 # Once aliases are expanded.
 MAX_YAML_VALUES = 100_000
 MAX_YAML_DEPTH = 32
 # Of a Vela configuration.
-MAX_INI_CHARACTERS = 100_000
+MAX_INI_BYTES = 2**17
 # Of what a board printed.
 MAX_LOG_BYTES = 2**24
 

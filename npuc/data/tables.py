@@ -13,7 +13,7 @@ from npuc.data.npy import list_arrays
 from npuc.errors import InputError
 from npuc.files import read_text
 from npuc.ir import Array
-from npuc.limits import MAX_TABLE_BYTES, require_within
+from npuc.limits import MAX_TABLE_BYTES
 
 # Where a comma is not the separator, it is a decimal comma.
 _SEPARATORS = ";\t|,"
@@ -63,11 +63,8 @@ def read_numbers(path: Path, what: str, order: Callable[[tuple[str, ...]], list[
 
 def read_small_text(path: Path, what: str) -> str:
     """An empty file is an empty text."""
-    if path.is_file():
-        if not (size := path.stat().st_size):
-            return ""
-        require_within(size, MAX_TABLE_BYTES, f"The {what} {path}", "bytes", "Split it into several files.")
-    return read_text(path, what)
+    is_empty = path.is_file() and not path.stat().st_size
+    return "" if is_empty else read_text(path, what, MAX_TABLE_BYTES, "Split it into several files.")
 
 
 def rows_of(text: str, path: Path) -> Iterator[tuple[int, list[str]]]:

@@ -14,10 +14,10 @@ from npuc.artifact import Artifact, parse_artifact
 from npuc.errors import InputError
 from npuc.execution.engine import Call, Engine
 from npuc.execution.executable import Executable, blaming_file
-from npuc.files import open_file, read_file, read_text
+from npuc.files import read_file, read_text
 from npuc.files.schema import Section, validate
 from npuc.ir import IllFormed
-from npuc.limits import MAX_PARTS, MAX_YAML_CHARACTERS, require_within
+from npuc.limits import MAX_PARTS, MAX_SETTINGS_BYTES
 from npuc.passes.cutting import joined
 
 ENDING = ".pipeline.json"
@@ -101,11 +101,8 @@ def open_split(path: Path) -> SplitModel:
 
 
 def _read_manifest(path: Path) -> _Manifest:
-    with open_file(path, "manifest") as file:
-        size = file.seek(0, 2)
-    require_within(size, MAX_YAML_CHARACTERS, f"The manifest {path}", "bytes", "Is it the right file?")
     try:
-        document = json.loads(read_text(path, "manifest"))
+        document = json.loads(read_text(path, "manifest", MAX_SETTINGS_BYTES))
     except (ValueError, RecursionError) as error:
         raise InputError(f"The manifest {path} is not JSON: {error}. Split the model again.") from None
     if not isinstance(document, dict):

@@ -14,6 +14,7 @@ from npuc.errors import InputError
 from npuc.limits import MAX_FILE_BYTES, require_within
 
 _LFS_POINTER = b"version https://git-lfs."
+_WRONG_FILE = "Is it the right file?"
 # In order of preference. The last reads any byte, so that a comment in some other code page does no harm.
 _ENCODINGS = ["utf_8", "utf_16", "cp1252", "cp437"]
 
@@ -43,15 +44,16 @@ def open_file(path: Path, what: str) -> Iterator[IO[bytes]]:
         raise InputError(f"Cannot read the {what} {path}: {error.strerror or error}.") from error
 
 
-def read_file(path: Path, what: str) -> bytes:
+def read_file(path: Path, what: str, limit: int = MAX_FILE_BYTES, remedy: str = _WRONG_FILE) -> bytes:
+    """A file of more than `limit` bytes is refused unread."""
     with open_file(path, what) as file:
         size = os.fstat(file.fileno()).st_size
-        require_within(size, MAX_FILE_BYTES, f"The {what} {path}", "bytes", "Is it the right file?")
+        require_within(size, limit, f"The {what} {path}", "bytes", remedy)
         return file.read()
 
 
-def read_text(path: Path, what: str) -> str:
-    return as_text(read_file(path, what), f"The {what} {path}")
+def read_text(path: Path, what: str, limit: int = MAX_FILE_BYTES, remedy: str = _WRONG_FILE) -> str:
+    return as_text(read_file(path, what, limit, remedy), f"The {what} {path}")
 
 
 def as_text(content: bytes, subject: str) -> str:

@@ -3,14 +3,13 @@
 Firmware writes lines of the form `TAG KIND key=value ...`, from one of the kind `begin` to one of `end`.
 """
 
-import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
 
 from npuc.errors import InputError
-from npuc.files.reading import open_file
-from npuc.limits import MAX_LOG_BYTES, require_within
+from npuc.files.reading import read_file
+from npuc.limits import MAX_LOG_BYTES
 
 _TERMINAL_CODE = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
 _LINE_END = re.compile(r"\r{0,2}\n|\r")
@@ -36,13 +35,10 @@ class LogLine:
 
 def tagged_lines(path: Path, tag: str) -> list[LogLine]:
     """Whatever stands before the tag, such as a time stamp, is passed over, and so is every other line."""
-    with open_file(path, "log") as file:
-        size = os.fstat(file.fileno()).st_size
-        require_within(size, MAX_LOG_BYTES, f"The log {path}", "bytes", "Cut it down to the last run.")
-        content = file.read()
+    content = read_file(path, "log", MAX_LOG_BYTES, "Cut it down to the last run.")
     # A board that starts up sends any bytes at all, and its own lines are ASCII.
     text = _TERMINAL_CODE.sub("", content.replace(b"\0", b"").decode("ascii", "ignore"))
-    found = (re.search(rf"{re.escape(tag)}\s+(\w+)(.*)", line) for line in _LINE_END.split(text))
+    found = map(re.compile(rf"{re.escape(tag)}\s+(\w+)(.*)").search, _LINE_END.split(text))
     return [
         LogLine(path, position, match[1], dict(_FIELD.findall(match[2])))
         for position, match in enumerate(found, 1)

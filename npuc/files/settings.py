@@ -9,7 +9,7 @@ import yaml
 
 from npuc.errors import InputError
 from npuc.files.reading import read_text
-from npuc.limits import MAX_YAML_CHARACTERS, MAX_YAML_DEPTH, MAX_YAML_VALUES
+from npuc.limits import MAX_SETTINGS_BYTES, MAX_YAML_CHARACTERS, MAX_YAML_DEPTH, MAX_YAML_VALUES
 
 _TAG = "tag:yaml.org,2002:"
 
@@ -32,7 +32,7 @@ class _Loader(yaml.SafeLoader):
 
 def load_yaml(path: Path, what: str, never_blank: Collection[str] = ()) -> dict[str, Any]:
     """The settings in a file. A file of comments alone holds none."""
-    settings = parse_yaml(read_text(path, what), str(path), never_blank)
+    settings = parse_yaml(read_text(path, what, MAX_SETTINGS_BYTES), str(path), never_blank)
     if settings is None:
         return {}
     if not isinstance(settings, dict):

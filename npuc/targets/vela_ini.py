@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from npuc.errors import InputError, suggest
 from npuc.files import read_text, user_path
 from npuc.files.schema import parse_size
-from npuc.limits import MAX_INI_CHARACTERS, MAX_MEMORY_BYTES, require_within
+from npuc.limits import MAX_INI_BYTES, MAX_MEMORY_BYTES
 
 _DEFAULT_NPU = "ethos-u55-256"
 _SPELLING = re.compile(r"(.*\.ini)((?::[^:/\\]*){0,4})", re.IGNORECASE | re.DOTALL)
@@ -191,16 +191,15 @@ class _Section(NamedTuple):
 
 class _File:
     def __init__(self, path: Path) -> None:
-        text = read_text(path, "Vela configuration")
-        what = f"The Vela configuration {path}"
-        require_within(len(text), MAX_INI_CHARACTERS, what, "characters", "Is it the right file?")
+        text = read_text(path, "Vela configuration", MAX_INI_BYTES)
         self._path = path
         self._parser = configparser.ConfigParser(interpolation=None, inline_comment_prefixes=(";", "#"))
         try:
             # No value spans lines, so indentation means nothing.
             self._parser.read_file(map(str.strip, text.split("\n")), path.name)
         except configparser.Error as error:
-            raise InputError(f"{what} cannot be read: {' '.join(error.message.split()[:40])}") from None
+            reason = " ".join(error.message.split()[:40])
+            raise InputError(f"The Vela configuration {path} cannot be read: {reason}") from None
 
     def section(self, kind: str, wanted: str, option: str) -> _Section:
         """One need not be named if the file has no other of its kind."""

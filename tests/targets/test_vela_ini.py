@@ -14,7 +14,7 @@ from npuc.config.loader import load_config
 from npuc.errors import InputError
 from npuc.formats.tflite.source import parse
 from npuc.formats.tflite.writer import write_tflite
-from npuc.limits import MAX_INI_CHARACTERS
+from npuc.limits import MAX_INI_BYTES
 from npuc.targets import load_target, target_files
 from npuc.targets.vela_ini import about_defaults
 from tests.random_graphs import random_graph
@@ -162,7 +162,7 @@ def test_a_target_file_adds_to_a_vela_configuration(tmp_path):
         ("core_clock=1", "", "no section headers"),
         ("[Other]", "", "no section .System_Config.NAME"),
         (TEXT.replace("=OffChipFlash", "=Dram") + "arena_mem_area=Axi1", "::Fast", "read-only, as Arm's doc"),
-        pytest.param(TEXT + ";" * MAX_INI_CHARACTERS, "::Fast", "the limit is", id="large"),
+        pytest.param(TEXT + ";" * MAX_INI_BYTES, "::Fast", "the limit is", id="large"),
     ],
 )
 def test_what_cannot_be_is_refused(tmp_path, text, choice, message):
