@@ -46,4 +46,5 @@ fuzz: $(VENV)/installed
 	NPUC_FUZZ=1000000 $(BIN)/pytest -q tests/runtime/test_loader.py
 
 bench: $(VENV)/installed
+	$(BIN)/pip install --quiet --editable '.[benchmarks]'
 	$(BIN)/python -m benchmarks

@@ -1,5 +1,6 @@
 """What a fresh Python process on one thread costs."""
 
+import importlib
 import os
 import subprocess
 import sys
@@ -9,8 +10,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from benchmarks._table import Table
+
 ROOT = Path(__file__).parent.parent
-_ENVIRONMENT = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1", "ORT_DISABLE_TELEMETRY": "1"}
+ONE_THREAD = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1", "ORT_DISABLE_TELEMETRY": "1"}
 
 
 @dataclass(frozen=True)
@@ -24,7 +27,7 @@ def measure(*command: str | Path) -> Cost:
     """On Linux the peak is at least the caller's own, so keep heavy work out of the calling process."""
     with tempfile.TemporaryFile() as log:
         start = time.perf_counter()
-        process = subprocess.Popen(command, cwd=ROOT, env=os.environ | _ENVIRONMENT, stdout=log, stderr=log)
+        process = subprocess.Popen(command, cwd=ROOT, env=os.environ | ONE_THREAD, stdout=log, stderr=log)
         _, status, usage = os.wait4(process.pid, 0)
         wall = time.perf_counter() - start
         process.returncode = os.waitstatus_to_exitcode(status)
@@ -39,3 +42,9 @@ def measure_call(function: Callable[..., object], *arguments: str | int) -> Cost
     """Of one call of a module-level function, imports included."""
     name = function.__name__
     return measure(sys.executable, "-c", f"from {function.__module__} import {name}; {name}(*{arguments!r})")
+
+
+def run_benchmark(name: str) -> tuple[list[Table], float]:
+    """Its tables, and the CPU seconds of this process and its children."""
+    tables = list(importlib.import_module(f"benchmarks.{name}").run())
+    return tables, sum(os.times()[:4])

@@ -10,7 +10,12 @@ from benchmarks._table import Table
 
 MOST_RATIO, MOST_ERROR, MOST_FOUR_BIT_RATIO = 0.90, 0.25, 1.5
 FIELD = ("micro_speech", "kws_on_off", "kws_micronet", "activity", "yolo_fastest_face")
-# Measured apart, with the same compiler and QEMU. docs/cpu.md has the method.
+CMSIS_NN_METHOD = (
+    "Instructions, not cycles, of one inference on QEMU, from GCC 12.2 at `-O2`. CMSIS-NN "
+    "(commit `99f736a6`) was counted apart with the same tools, at the better of `-O2` and `-Ofast`: its "
+    "figure sums the kernel calls that TFLite Micro would make, without the interpreter. npuc's is "
+    "the whole call."
+)
 CMSIS_NN = {
     "cortex-m4": {
         "tiny_ic_resnet8": 29_858_872,
@@ -28,7 +33,7 @@ CMSIS_NN = {
 
 
 def run() -> Iterator[Table]:
-    yield from _against_cmsis_nn()
+    yield _against_cmsis_nn()
     yield _estimates()
     yield _four_bits()
 
@@ -38,6 +43,7 @@ def _estimates() -> Table:
         "Estimates for CPUs",
         f"within {MOST_ERROR:.0%} of the instructions, on models that the rates were not fitted to",
         ["Model", *(f"Estimate / count on a {core}" for core in CMSIS_NN)],
+        "The counts are QEMU's. The rates were fitted to generated layers.",
     )
     field = corpus().parent / "field/models"
     paths = [corpus() / name / "model_int8.tflite" for name in CMSIS_NN["cortex-m4"]]
@@ -48,8 +54,9 @@ def _estimates() -> Table:
     counted = [count_instructions(core, builds) for core in CMSIS_NN]
     for (path, _), *results in zip(builds, *counted, strict=True):
         ratios = [report["estimated_cycles"] / count for report, count in results]
+        name = path.stem if path.parent == field else f"{path.parent.name}/{path.stem}"
         is_close = all(abs(ratio - 1) <= MOST_ERROR for ratio in ratios)
-        table.add(f"{path.parent.name}/{path.stem}", *(f"{x:.2f}" for x in ratios), met=is_close)
+        table.add(name, *(f"{x:.2f}" for x in ratios), met=is_close)
     return table
 
 
@@ -58,6 +65,7 @@ def _four_bits() -> Table:
         "Weights of four bits on Helium",
         f"at most {MOST_FOUR_BIT_RATIO} times the instructions of int8 weights",
         ["Model", "int8", "int4 / int8", "uint4 / int8"],
+        "Instructions on QEMU's Cortex-M55, with dead channels kept.",
     )
     names, types = list(CMSIS_NN["cortex-m55"]), ("int8", "int4", "uint4")
     # Dead channels stay, since fewer bits would make more of them.
@@ -76,13 +84,14 @@ def _four_bits() -> Table:
     return table
 
 
-def _against_cmsis_nn() -> Iterator[Table]:
+def _against_cmsis_nn() -> Table:
+    table = Table(
+        "Cortex-M kernels against CMSIS-NN",
+        f"at most {MOST_RATIO:.2f} as a geometric mean, with exact outputs",
+        ["Model", "Core", "npuc", "CMSIS-NN", "Ratio", "With dead channels kept"],
+        CMSIS_NN_METHOD,
+    )
     for core, baseline in CMSIS_NN.items():
-        table = Table(
-            f"Instructions on a {core}",
-            f"at most {MOST_RATIO:.2f} of CMSIS-NN's as a geometric mean, and exact outputs",
-            ["Model", "npuc", "CMSIS-NN", "Ratio", "Ratio with dead channels kept (-O 1)"],
-        )
         paths = [corpus() / name / "model_int8.tflite" for name in baseline]
         counted = count_instructions(
             core, [(path, {"opt_level": level}) for path in paths for level in (2, 1)]
@@ -92,10 +101,10 @@ def _against_cmsis_nn() -> Iterator[Table]:
             baseline.items(), counted[::2], counted[1::2], strict=True
         ):
             ratios.append((ours / theirs, whole / theirs))
-            table.note(name, f"{ours:,}", f"{theirs:,}", *(f"{x:.2f}" for x in ratios[-1]))
+            table.note(name, core, f"{ours:,}", f"{theirs:,}", *(f"{x:.2f}" for x in ratios[-1]))
         means = [geometric_mean(column) for column in zip(*ratios, strict=True)]
-        table.add("Geometric mean", "", "", *(f"{x:.2f}" for x in means), met=means[0] <= MOST_RATIO)
-        yield table
+        table.add("Geometric mean", core, "", "", *(f"{x:.2f}" for x in means), met=means[0] <= MOST_RATIO)
+    return table
 
 
 def count_instructions(core: str, builds: list[tuple[Path, dict]]) -> list[tuple[dict, int]]:

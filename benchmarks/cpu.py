@@ -29,10 +29,10 @@ Run = Callable[[], object]
 
 def run() -> Iterator[Table]:
     table = Table(
-        "CPU kernels",
-        f"at most {LIMIT} times the faster of the other two, as a geometric mean; "
-        f"the fastest of {ROUNDS * CALLS} interleaved calls",
+        "int8 kernels on x86-64",
+        f"at most {LIMIT} times the faster of the other two, as a geometric mean",
         ["Model", "npuc µs", "LiteRT µs", "onnxruntime µs", "Ratio"],
+        f"The fastest of {ROUNDS * CALLS} interleaved calls on one thread. LiteRT uses XNNPACK.",
     )
     ratios = []
     for name in NAMES:
@@ -41,7 +41,7 @@ def run() -> Iterator[Table]:
         ratios.append(ours / min(litert, *others))
         table.note(name, *(f"{1e6 * x:.1f}" for x in (ours, litert, min(others))), f"{ratios[-1]:.2f}")
     mean = statistics.geometric_mean(ratios)
-    table.add("geometric mean", "", "", "", f"{mean:.2f}", met=mean <= LIMIT)
+    table.add("Geometric mean", "", "", "", f"{mean:.2f}", met=mean <= LIMIT)
     yield table
 
 

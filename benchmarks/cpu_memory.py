@@ -22,6 +22,8 @@ def run() -> Iterator[Table]:
         "The arena on a cortex-m4 with --goal memory",
         f"at most {MOST_RATIO} of TFLite Micro's",
         ["Model", "npuc", "TFLite Micro", "Ratio", "npuc without stripes", "Estimated time", "Artifact"],
+        "TFLite Micro's figure is the fewest bytes in which it starts on this computer. The last two columns "
+        "are the cost of stripes, as ratios to the build without them.",
     )
     ratios = []
     for name in MODELS:

@@ -38,6 +38,7 @@ def _boxes(folder: Path) -> Table:
         "YOLOv8n at 192x192 on ethos-u55-128: the detect stage on a Cortex-M55",
         f"a typical frame takes under {MOST_SHARE:.0%} of the NPU's cycles, and none exceeds the bound",
         ["Frame", "Instructions", "Of the NPU's cycles"],
+        "Instructions are counted on QEMU, and the outputs must equal the executor's.",
     )
     images, model = corpus() / "coco/images/eval", corpus().parent / "field/models/yolov8n_192.tflite"
     settings = {"scale": 1 / 255, "fit": "letterbox", "fill": 114}
@@ -67,6 +68,7 @@ def _spectrogram(folder: Path) -> Table:
         "The log-mel spectrogram of audio_digits, by FFT on a Cortex-M55",
         "the estimate that chooses between the FFT and the NPU is within a quarter",
         ["Instructions", "Estimate"],
+        "Counted on QEMU, for one clip.",
     )
     case = corpus() / "audio_digits"
     one = min((case / "calib").iterdir())

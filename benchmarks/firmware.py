@@ -15,8 +15,9 @@ LIMIT_BYTES = 4096
 def run() -> Iterator[Table]:
     table = Table(
         "Size of the C runtime for the sample model",
-        f"under {LIMIT_BYTES:,} bytes if all is on the NPU; GCC -Os, without libc and the driver",
+        f"under {LIMIT_BYTES:,} bytes if all is on the NPU",
         ["Target", "Kernels", "Code and constants", "Variables"],
+        "Bytes from GCC at `-Os` for a Cortex-M55, without libc and the NPU's driver.",
     )
     code, variables = _size("ethos-u55-128", all_kernels=False)
     table.add("`ethos-u55-128`", "those used", f"{code:,}", variables, met=code < LIMIT_BYTES)

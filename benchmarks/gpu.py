@@ -31,7 +31,6 @@ def quantized(model: str):
 
 
 def compare(graphs: dict) -> Table:
-    """Wall time, with the transfers, after a first group that compiles the shaders and starts the threads."""
     import numpy as np
 
     from npuc.execution.engine import run_calls
@@ -43,6 +42,7 @@ def compare(graphs: dict) -> Table:
         f"{open_gpu().name} beside {os.cpu_count()} cores",
         "the same bits",
         ["Model", "Samples", "C engine, ms a sample", "GPU, ms a sample", "Ratio", "GPU's start, s"],
+        "Wall time, with the transfers, after a first group that compiles the shaders.",
     )
     rng = np.random.default_rng(0)
     for model, (graph, count) in graphs.items():

@@ -24,12 +24,12 @@ FORMATS = (
 
 def run() -> Iterator[Table]:
     columns = ["Activations", "Weights", "Bits a weight", "Flash KiB", "Arena KiB", "SQNR dB", "Top-1 %"]
-    table = Table(f"Number formats of {MODEL}", "weights take their nominal bits, within 1%", columns)
+    method = "Built for a Cortex-M55, without training. int8 weights are padded to the vector unit's width."
+    table = Table(f"Number formats of {MODEL}", "weights take their nominal bits, within 1%", columns, method)
     for precision, type, nominal in FORMATS:
         bits, *figures = _measure(precision, type)
         cells = "int8" if precision == "int8" else "float32", type or precision, f"{bits:.2f}", *figures
         if cells[1] == "int8":
-            # These are padded to the vector unit's width.
             table.note(*cells)
         else:
             table.add(*cells, met=bits <= 1.01 * nominal)

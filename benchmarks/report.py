@@ -1,4 +1,4 @@
-"""What the report adds to a build of MobileNetV2. Few images make the build short, and so the share large."""
+"""What the report adds to a build of MobileNetV2."""
 
 import json
 import shutil
@@ -37,9 +37,9 @@ def run() -> Iterator[Table]:
     share = seconds / (built - start)
 
     target = f"under {MOST_SHARE:.0%} of the build, and under {MOST_BYTES / 1e6:g} MB"
-    table = Table(
-        "The report", target, ["Model", "Build CPU s", "JSON and HTML CPU s", "Share", "HTML bytes"]
-    )
+    columns = ["Model", "Build CPU s", "JSON and HTML CPU s", "Share", "HTML bytes"]
+    method = f"The build has {IMAGES} images and no refinements, which makes the report's share large."
+    table = Table("The report", target, columns, method)
     cells = f"{built - start:.1f}", f"{seconds:.2f}", f"{share:.1%}", f"{size:,}"
     table.add(model.name, *cells, met=share < MOST_SHARE and size < MOST_BYTES)
     yield table

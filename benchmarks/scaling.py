@@ -58,7 +58,8 @@ def _build(layers: int, samples: int) -> Cost:
 
 def run() -> Iterator[Table]:
     target = f"{FACTOR} times the layers or samples cost at most {MOST_GROWTH} times the time, and the memory"
-    table = Table("Scaling", target, ["Layers", "Samples", "CPU s", "Peak MiB", "Growth of time"])
+    method = "Default builds of a residual network. Growth leaves out the time of the smallest build."
+    table = Table("Scaling", target, ["Layers", "Samples", "CPU s", "Peak MiB", "Growth of time"], method)
     least, usual = _build(2, 10), _build(LAYERS, SAMPLES)
     table.note(2, 10, f"{least.cpu_seconds:.1f}", f"{least.peak_mib:.0f}", "")
     table.note(LAYERS, SAMPLES, f"{usual.cpu_seconds:.1f}", f"{usual.peak_mib:.0f}", "")

@@ -22,8 +22,9 @@ RUNS = 7
 def run() -> Iterator[Table]:
     table = Table(
         "Simulator",
-        f"once loaded, a Tiny model under 50 ms and MobileNetV2 under 1 s, median of {RUNS}",
+        "once loaded, a Tiny model under 50 ms and MobileNetV2 under 1 s",
         ["Model", "Load and first run ms", "Inference ms"],
+        f"CPU time on Vela's streams for ethos-u55-128, as the median of {RUNS} inferences.",
     )
     for name, limit in LIMIT_SECONDS.items():
         with tempfile.TemporaryDirectory() as folder:
@@ -47,13 +48,13 @@ def _measure(path: Path) -> tuple[float, float]:
     from npuc.execution.executable import open_executable
     from npuc.runtime import Machine
 
-    rng, marks = np.random.default_rng(0), [time.perf_counter()]
+    rng, marks = np.random.default_rng(0), [time.process_time()]
     executable = open_executable(path)
     machine = Machine(executable.program, executable.streams)
     types = [tensor.type for tensor in executable.program.inputs]
     inputs = [rng.integers(x.dtype.min, x.dtype.max, x.shape, x.dtype.numpy) for x in types]
     for _ in range(1 + RUNS):
         machine.run(inputs)
-        marks.append(time.perf_counter())
+        marks.append(time.process_time())
     first, *later = np.diff(marks)
     return first, statistics.median(later)

@@ -18,6 +18,7 @@ def run() -> Iterator[Table]:
         f"MobileNetV2 over {' and '.join(OVER)}",
         f"at least {LEAST_SHARE:.0%} of the sum of their separate throughputs",
         ["Runs on", "Frames a second", "Latency, ms", "Share of the sum"],
+        "Estimates, which leave out that the NPUs may compete for one flash.",
     )
     with tempfile.TemporaryDirectory() as folder:
         model, output = corpus() / "imagenet_mobilenetv2/model_int8.tflite", Path(folder, "net.pipeline.json")

@@ -1,9 +1,5 @@
-"""What input stages cost: MobileNetV2 on preprocessed values, on uint8 RGB, and on a camera's NV12 frames.
+"""What input stages cost: MobileNetV2 on preprocessed values, on uint8 RGB, and on a camera's NV12 frames."""
 
-`python -m benchmarks.stages --images 16 32` takes fewer calibration and evaluation images.
-"""
-
-import argparse
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -17,24 +13,25 @@ from benchmarks._table import Table
 
 MODEL = MODELS["imagenet_mobilenetv2"]
 SIDE = 224
+IMAGES = {"calib": 16, "eval": 48}
 MOST_LOSS_DB = 0.5
 NORMALIZATION = {key: MODEL.preprocess[key] for key in ("mean", "std")}
 NV12 = {"format": "nv12", "width": 320, "height": 240, "fit": "cover"}
 
 
-def run(counts: tuple[int | None, int | None] = (None, None), quick: bool = False) -> Iterator[Table]:
+def run() -> Iterator[Table]:
     table = Table(
         "MobileNetV2 in int8 on ethos-u55-128, with input stages",
         f"uint8 RGB input loses at most {MOST_LOSS_DB} dB and gains no CPU step",
         ["Input", "SQNR dB", "CPU operators", "SRAM bytes", "Flash bytes", "Estimated cycles"],
+        f"Without refinements, from {IMAGES['calib']} images, scored on {IMAGES['eval']} others.",
     )
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        data, evaluation = (_crops(s, n, folder) for s, n in zip(("calib", "eval"), counts, strict=True))
+        data, evaluation = (_crops(s, n, folder) for s, n in IMAGES.items())
         common = {"data": data, "eval_data": evaluation, "output": folder / "model.npu", "no_gate": True}
         common |= {"precision": "int8", "check": {"simulate": 1, "analysis": "off"}}
-        if quick:
-            common |= {"quantize": {"refine": "off"}, "schedule": {"effort": "quick"}}
+        common |= {"quantize": {"refine": "off"}, "schedule": {"effort": "quick"}}
         plain = npuc.compile(MODEL.path, preprocess=NORMALIZATION, **common).report
         table.note("preprocessed int8", *_figures(plain))
         rgb, nv12 = (
@@ -47,11 +44,11 @@ def run(counts: tuple[int | None, int | None] = (None, None), quick: bool = Fals
     yield table
 
 
-def _crops(split: str, count: int | None, parent: Path) -> Path:
+def _crops(split: str, count: int, parent: Path) -> Path:
     """The centre of each image, so that the builds see the same pixels."""
     files, folder = sorted(MODEL.data(split).glob("*.jp*g")), parent / split
     folder.mkdir()
-    for file in files[:: max(len(files) // (count or len(files)), 1)][:count]:
+    for file in files[:: max(len(files) // count, 1)][:count]:
         with Image.open(file) as image:
             left, top = (image.width - SIDE) // 2, (image.height - SIDE) // 2
             image.convert("RGB").crop((left, top, left + SIDE, top + SIDE)).save(folder / f"{file.stem}.ppm")
@@ -65,13 +62,3 @@ def _sqnr(report: dict[str, Any]) -> float:
 def _figures(report: dict[str, Any]) -> list[str]:
     keys = ("cpu_ops", "sram_bytes", "flash_bytes", "estimated_cycles")
     return [f"{_sqnr(report):.2f}", *(f"{report[key]:,}" for key in keys)]
-
-
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser("python -m benchmarks.stages")
-    parser.add_argument("--images", nargs=2, type=int, default=(None, None), metavar=("CALIBRATE", "CHECK"))
-    parser.add_argument("--quick", action="store_true", help="no refinements, and a short schedule search")
-    options = parser.parse_args()
-    (result,) = run(options.images, options.quick)
-    print(result)
-    raise SystemExit(not result.met)

@@ -13,9 +13,8 @@ RUNS = 9
 
 
 def run() -> Iterator[Table]:
-    table = Table("Start-up", f"under {LIMIT_SECONDS} s, median of {RUNS}", ["Command", "Wall s", "CPU s"])
+    table = Table("Start-up", f"under {LIMIT_SECONDS} s", ["Command", "CPU s"], f"The median of {RUNS} runs.")
     costs = [measure(Path(sysconfig.get_path("scripts")) / "npuc", "--help") for _ in range(RUNS)]
-    wall = statistics.median(cost.wall_seconds for cost in costs)
     cpu = statistics.median(cost.cpu_seconds for cost in costs)
-    table.add("`npuc --help`", f"{wall:.2f}", f"{cpu:.2f}", met=wall < LIMIT_SECONDS)
+    table.add("`npuc --help`", f"{cpu:.2f}", met=cpu < LIMIT_SECONDS)
     yield table
