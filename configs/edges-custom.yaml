@@ -1,4 +1,4 @@
-# A model with an operator that npuc does not know, supplied in C. See docs/custom-operators.md.
+# A model with an operator that npuc does not know, supplied in C. See docs/guide/custom-operators.md.
 model: ../samples/custom/edges.onnx
 output: ../build/edges.npu
 data: ../samples/calib.npz

@@ -1,19 +1,19 @@
 """Writes config.md and config.schema.json from the config's model. A test fails when they are stale."""
 
 import json
+from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
-from types import NoneType, UnionType
-from typing import Annotated, Any, Literal, Union, get_args, get_origin
+from typing import Any, Literal, get_args, get_origin
 
 from pydantic.fields import FieldInfo
 from pydantic_core import to_jsonable_python
 
 from npuc.config import Config
 from npuc.config.schema import config_schema
-from npuc.files.schema import Section, parse_size
+from npuc.files.schema import Section
 
-PAGE = Path(__file__).with_name("config.md")
+PAGE = Path(__file__).parent / "reference/config.md"
 SCHEMA = Path(__file__).with_name("config.schema.json")
 
 _HEAD = """\
@@ -21,48 +21,54 @@ _HEAD = """\
 
 <!-- Written by docs/make_config.py from npuc/config/. -->
 
-`npuc init MODEL` writes a first config, and [configs/](../configs) has examples.
-
-- Without `-c`, the `npuc.yaml` beside the model is used; with no model, the one in the working folder.
-- Each option is a top-level key: `--eval-data` is `eval_data`, and `-O` is `opt_level`. Flags override the
-  config, and `--set gates.sqnr_db=25` overrides both.
-- Paths are relative to the config. A size reads as `262144`, `256KiB` or `1.5MB`, and a shape as
-  `[1, 3, 48, 320]` or `1x3x48x320`. `off` unsets a key that need not have a value.
-- An unknown key is an error.
-
-This page lists the keys. [Data](data.md), [quantization](quantization.md), [precision](precision.md),
-[state](streaming.md), [schedules](backend.md), [gates](report.md#gates) and
-[parts of a model](commands.md#part-of-a-model) explain how to use them.
-
-Editors can complete and check a config from its [JSON Schema](config.schema.json), which
-`npuc.config_schema()` also returns. With the YAML language server, start the file with:
-
 ```yaml
 # yaml-language-server: $schema=path/to/config.schema.json
+model: digits.onnx
+sram: 256KiB
+gates: {sqnr_db: 25}
 ```
+
+`npuc init MODEL` writes a first config, and [configs/](../../configs) has examples. The
+[JSON Schema](../config.schema.json) gives each key's type and bounds, and lets an editor check the file.
+
+- Without `-c`, npuc uses the `npuc.yaml` beside the model or, with no model, the one in the working folder.
+- Each option is a key: `--eval-data` is `eval_data`, and `-O` is `opt_level`. Flags override the config, and
+  `--set gates.sqnr_db=25` overrides both.
+- Paths are relative to the config. A size is `262144`, `256KiB` or `1.5MB`, and a shape `[1, 3, 48, 320]` or
+  `1x3x48x320`. `off` unsets an optional key. An unknown key is an error.
+
+Brackets below hold a key's choices, with the default in bold.
 
 ## Top level
 """
-_NOUNS = {int: "integer", float: "number", bool: "`true`, `false`", str: "text", Path: "path", Any: "value"}
-_SIGNS = {"gt": ">", "ge": "≥", "lt": "<", "le": "≤"}
 
 
 def page() -> str:
-    return "\n".join([_HEAD, *_tables(Config, "")])
+    return "\n".join([_HEAD, *_lists(Config, "", {})])
 
 
 def schema() -> str:
     return json.dumps(config_schema(), indent=1) + "\n"
 
 
-def _tables(section: type[Section], prefix: str) -> Iterator[str]:
+def _lists(section: type[Section], prefix: str, seen: dict[tuple[str, str], str]) -> Iterator[str]:
+    """`seen` gives the section in which each key was first described, so that it is described once."""
     fields = section.model_fields
     inner = {name: found for name, field in fields.items() if (found := _inner(field.annotation))}
-    if rows := [_row(name, field) for name, field in fields.items() if name not in inner]:
-        yield from ("| Key | Takes | Default | Meaning |", "|---|---|---|---|", *rows, "")
+    repeated = defaultdict(list)
+    for name, field in fields.items():
+        if name in inner:
+            continue
+        first = seen.setdefault((name, _entry(field)), prefix)
+        if first == prefix:
+            yield f"- `{name}`{_entry(field)}"
+        else:
+            repeated[first].append(f"`{name}`")
+    yield from (f"- {', '.join(names)}: As in `{first[:-1]}`." for first, names in repeated.items())
+    yield ""
     for name, (nested, suffix) in inner.items():
         yield from (f"## `{prefix}{name}{suffix}`", "", _prose(fields[name].description), "")
-        yield from _tables(nested, f"{prefix}{name}{suffix}.")
+        yield from _lists(nested, f"{prefix}{name}{suffix}.", seen)
 
 
 def _inner(annotation: Any) -> tuple[type[Section], str] | None:
@@ -74,43 +80,29 @@ def _inner(annotation: Any) -> tuple[type[Section], str] | None:
     return found and (found[0], suffix + found[1])
 
 
-def _row(name: str, field: FieldInfo) -> str:
-    cells = [
-        f"`{name}`",
-        _takes(field.annotation, field.metadata),
-        _default(field),
-        _prose(field.description),
-    ]
-    return f"| {' | '.join(cells)} |"
+def _entry(field: FieldInfo) -> str:
+    default = _default(field)
+    choices = [f"**`{x}`**" if x == default else f"`{x}`" for x in _choices(field.annotation)]
+    if field.is_required():
+        choices = ["required"]
+    elif default and not choices:
+        choices = [f"**`{default}`**"]
+    brackets = f" ({', '.join(choices)})" if choices else ""
+    return f"{brackets}: {_prose(field.description)}"
 
 
-def _takes(annotation: Any, notes: list[Any]) -> str:
-    origin, arguments = get_origin(annotation), get_args(annotation)
-    if origin is Annotated:
-        return _takes(arguments[0], [*arguments[1:], *notes])
-    if origin in (Union, UnionType):
-        return " or ".join(_takes(x, notes) for x in arguments if x is not NoneType)
-    if origin is Literal:
-        return ", ".join(f"`{x}`" for x in arguments)
-    if origin is dict:
-        return f"by name: {_takes(arguments[1], [])}"
-    if origin in (tuple, list):
-        return f"list of {_takes(arguments[0], [])}"
-    if any(getattr(note, "func", None) is parse_size for note in notes):
-        return "size"
-    bounds = [f"{sign} {getattr(x, key)}" for key, sign in _SIGNS.items() for x in notes if hasattr(x, key)]
-    return f"{_NOUNS[annotation]} {', '.join(bounds)}".strip()
+def _choices(annotation: Any) -> Iterator[str]:
+    for argument in get_args(annotation):
+        yield from [argument] if get_origin(annotation) is Literal else _choices(argument)
 
 
 def _default(field: FieldInfo) -> str:
-    if field.is_required():
-        return "required"
-    value = to_jsonable_python(field.get_default(call_default_factory=True))
-    return "" if value in (None, [], {}) else "`" + json.dumps(value).replace('"', "") + "`"
+    value = None if field.is_required() else to_jsonable_python(field.get_default(call_default_factory=True))
+    return "" if value in (None, [], {}) else json.dumps(value).replace('"', "")
 
 
 def _prose(description: str | None) -> str:
-    return "".join(f"\\{c}" if c in "|*<" else c for c in description or "")
+    return "".join(f"\\{c}" if c in "*<" else c for c in description or "")
 
 
 if __name__ == "__main__":

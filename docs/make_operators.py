@@ -1,4 +1,4 @@
-"""Writes docs/operators.md from the tables that the compiler itself uses: `python docs/make_operators.py`."""
+"""Writes the page of operators from the tables that the compiler itself uses."""
 
 import textwrap
 from collections.abc import Iterable
@@ -11,13 +11,14 @@ from npuc.formats.pt2.families import ROWS
 from npuc.formats.tflite import families as tflite
 from npuc.ops import OPERATORS
 
-PAGE = Path(__file__).with_name("operators.md")
+PAGE = Path(__file__).parent / "reference/operators.md"
 
 _TEMPLATE = """\
 # Operators
 
-This page is written by `docs/make_operators.py`. [Integer forms](integer-forms.md) explains how these are
-computed, and what that limits.
+<!-- Written by docs/make_operators.py. -->
+
+[Integer forms](integer-forms.md) explains how these are computed.
 
 ## ONNX
 
@@ -31,22 +32,24 @@ An attribute value that is not handled is refused by name.
 
 {tflite}
 
-So are `IF`, `WHILE`, `CALL_ONCE` and the operators on variables; see [control flow](control-flow.md).
+npuc also reads [`IF` and `WHILE`](../guide/control-flow.md), `CALL_ONCE` and the operators on variables.
 
 ## PyTorch
 
-In [`.pt2` programs](pytorch.md), with their in-place forms and `cond`:
+In [`.pt2` programs](../guide/pytorch.md), with their in-place forms and `cond`:
 
 {pytorch}
 
 ## Inside npuc
 
-The readers express all of the above in these, which reports name. `export --format tflite` writes one only
-where TFLite Micro computes exactly the same, and otherwise says why not.
+The readers express all of the above in npuc's own operators, which reports name. These can be exported
+to TFLite, where TFLite Micro computes exactly the same:
 
-| Operator | TFLite export |
-|---|---|
-{operators}
+{exported}
+
+These cannot:
+
+{not_exported}
 
 ## What runs on the CPU
 
@@ -58,15 +61,13 @@ node, the reason and the cost.
 
 
 def page() -> str:
-    rows = (
-        f"| `{name}` | {'where exact' if kind in tflite.WRITERS else 'no'} |"
-        for name, kind in sorted(OPERATORS.items())
-    )
+    exported = {name for name, kind in OPERATORS.items() if kind in tflite.WRITERS}
     return _TEMPLATE.format(
         onnx=_listed({*onnx.READERS, *qoperators.SPELLINGS, *control.KINDS}),
         tflite=_listed(tflite.READERS),
         pytorch=_listed(ROWS),
-        operators="\n".join(rows),
+        exported=_listed(exported),
+        not_exported=_listed(OPERATORS.keys() - exported),
         limits="\n".join(f"- {limit.value[0].upper()}{limit.value[1:]}." for limit in Limit),
     )
 

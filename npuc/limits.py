@@ -1,6 +1,6 @@
 """The limits on what npuc takes in. Each is far above real use, and is checked before memory is spent.
 
-docs/limits.md lists them all.
+docs/reference/limits.md lists them all.
 """
 
 import math

@@ -1,4 +1,4 @@
-"""A program as the sections that a device reads. docs/artifact.md describes them."""
+"""A program as the sections that a device reads. docs/reference/artifact.md describes them."""
 
 import hashlib
 import struct

@@ -4,6 +4,7 @@ import errno
 import os
 import sys
 import traceback
+from itertools import chain
 from typing import Any
 
 import click
@@ -29,12 +30,25 @@ from npuc.cli.completion import with_completion
 from npuc.errors import GateError, InputError, InternalError, NpucError
 from npuc.version import __version__
 
+_JOBS = {
+    "Start": (targets, inspect, init),
+    "Build": (compile, calibrate, explore, split),
+    "Check": (run, verify, diff),
+    "Deploy": (export, probe, tune),
+    "Debug npuc": (opt, replay),
+}
 _INTERRUPTED = 130
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)
 
 
 class _Commands(click.Group):
-    """Gives every failure one message and its exit status."""
+    """Lists the commands by job, and gives every failure one message and its exit status."""
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, self.commands))
+        for job, modules in _JOBS.items():
+            with formatter.section(job):
+                formatter.write_dl([_summary(module.command, width) for module in modules])
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
@@ -50,6 +64,11 @@ class _Commands(click.Group):
                 traceback.print_exc()
             click.echo(_message(error), err=True)
             sys.exit(error.exit_status if isinstance(error, NpucError) else InternalError.exit_status)
+
+
+def _summary(command: click.Command, width: int) -> tuple[str, str]:
+    """The whole first sentence: the formatter wraps it, where click would cut it short."""
+    return f"{command.name:{width}}", command.get_short_help_str(limit=sys.maxsize)
 
 
 def _shortage(error: Exception) -> InputError | None:
@@ -77,24 +96,8 @@ def _message(error: Exception) -> str:
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, prog_name="npuc")
 def main() -> None:
-    """Compile ONNX and TFLite models for Arm Ethos-U NPUs, and check the result."""
+    """Compile ONNX, TFLite and PyTorch models for Arm Ethos-U and Cortex-M, and check the result."""
 
 
-for _module in (
-    calibrate,
-    compile,
-    diff,
-    explore,
-    export,
-    init,
-    inspect,
-    opt,
-    probe,
-    replay,
-    run,
-    split,
-    targets,
-    tune,
-    verify,
-):
+for _module in chain.from_iterable(_JOBS.values()):
     main.add_command(with_completion(_module.command))

@@ -23,7 +23,7 @@ from npuc.cli import options
 @options.input_shape
 @options.sets
 def command(as_json: bool, layers: bool, memory: bool, **settings: Any) -> None:
-    """Describe an artifact, a .tflite file compiled for an Ethos-U, or an ONNX or TFLite model."""
+    """Describe an artifact, a .tflite file compiled for an Ethos-U, or a source model."""
     from npuc.cli.console import Bars, show, show_json
     from npuc.report.inspection_text import render_inspection
     from npuc.report.terminal import printable

@@ -11,7 +11,7 @@ from npuc.ops.custom import CustomCall
 from npuc.ops.results import result
 from npuc.primitives.custom import Attribute, Custom
 
-HINT = "Or supply one in C, under custom_operators in the config: see docs/custom-operators.md."
+HINT = "Or supply one in C, under custom_operators in the config: see docs/guide/custom-operators.md."
 
 
 @dataclass(frozen=True)

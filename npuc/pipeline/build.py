@@ -1,4 +1,4 @@
-"""A build, from the model's file to the verdict: the picture in docs/architecture.md as code."""
+"""A build, from the model's file to the verdict: the picture in docs/internals/architecture.md as code."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace

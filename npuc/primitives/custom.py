@@ -1,4 +1,4 @@
-"""A call of the user's own C function. docs/custom-operators.md describes what it is given."""
+"""A call of the user's own C function. docs/guide/custom-operators.md describes what it is given."""
 
 import math
 from collections.abc import Callable, Sequence

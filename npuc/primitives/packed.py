@@ -1,4 +1,4 @@
-"""int8 convolutions whose weights lie in the order in which a vector unit reads them. See docs/cpu.md."""
+"""int8 convolutions with weights in the order in which a vector unit reads them: docs/internals/cpu.md."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

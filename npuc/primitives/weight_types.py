@@ -1,4 +1,4 @@
-"""The types in which weights are stored, and their bytes. See docs/number-formats.md."""
+"""The types in which weights are stored, and their bytes. See docs/guide/number-formats.md."""
 
 import math
 from typing import Literal, TypeGuard, get_args

@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -7,6 +8,7 @@ import numpy as np
 import onnxruntime
 import pytest
 
+from npuc.cli import main
 from npuc.targets import list_targets, load_target
 from tests.conftest import ROOT
 from tests.oracles import run_tflite_micro
@@ -156,3 +158,10 @@ def test_each_setting_changes_the_build_and_still_passes(npuc_cli, digits, digit
 def test_help_loads_nothing_heavy():
     code = "import sys, npuc.cli; print({'numpy', 'pydantic', 'rich'} & set(sys.modules))"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "set()\n"
+
+
+def test_the_help_lists_each_command_once_under_a_job(npuc_cli):
+    text = npuc_cli("--help").stdout
+    listed = re.findall(r"^  (\w+) ", text.partition("\nStart:\n")[2], re.MULTILINE)
+    assert sorted(listed) == sorted(main.commands)
+    assert "\nBuild:\n  compile " in text

@@ -163,7 +163,7 @@ def test_an_image_that_claims_a_great_size(npuc_cli, digits, side):
 
 
 def test_the_manual_gives_every_limit():
-    text = (Path(__file__).parents[2] / "docs/limits.md").read_text()
+    text = (Path(__file__).parents[2] / "docs/reference/limits.md").read_text()
     rows = re.findall(r"^\| `(MAX_\w+)` \| ([\d,]+)", text, re.MULTILINE)
     stated = {name: int(value.replace(",", "")) for name, value in rows}
     assert stated == {name: value for name, value in vars(limits).items() if name.startswith("MAX_")}

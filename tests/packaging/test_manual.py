@@ -1,4 +1,4 @@
-"""Follows each page of the manual as a reader would. docs/architecture.md states the rules."""
+"""Follows each page of the manual as a reader would. docs/internals/architecture.md states the rules."""
 
 import __future__
 

@@ -1,4 +1,4 @@
-/* What a kernel is given, and how it reads it. docs/artifact.md describes the words. */
+/* What a kernel is given, and how it reads it. docs/reference/artifact.md describes the words. */
 #ifndef NPUC_STEP_H
 #define NPUC_STEP_H
 

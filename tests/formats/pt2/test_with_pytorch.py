@@ -42,7 +42,7 @@ def run_with_pytorch(folder, *arguments):
 
 
 def test_the_snippets_of_the_manual_run_and_their_models_compile(tmp_path, samples):
-    pages = "".join((ROOT / "docs" / name).read_text() for name in ("guide.md", "pytorch.md"))
+    pages = "".join((ROOT / "docs/guide" / name).read_text() for name in ("start.md", "pytorch.md"))
     snippets = re.findall(r"```python\n(# Needs PyTorch.*?)```", pages, re.DOTALL)
     run_with_pytorch(tmp_path, "-c", "\n".join([OWN.format(data=str(samples / "eval.npz")), *snippets]))
     for model, data in (("digits.onnx", "eval"), ("model.pt2", "checked"), ("trained.pt2", "eval")):

@@ -1,4 +1,4 @@
-/* What the packed kernels share. docs/cpu.md describes the layouts.
+/* What the packed kernels share. docs/internals/cpu.md describes the layouts.
  *
  * A driver walks the tensors and calls micro-kernels, of which there is a set named portable_* for every
  * layout, and may be one named vector_* for the layout that suits the instruction set.
