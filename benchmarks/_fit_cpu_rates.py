@@ -6,6 +6,7 @@ The steps are generated ones, and none comes from a real model. Run it again whe
 import tempfile
 from collections import defaultdict
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +16,7 @@ from npuc.backend.cpu.cycles import loops_of
 from npuc.backend.link import link
 from npuc.ir import DType, TensorType
 from npuc.ops import Placed
-from npuc.primitives import Conv, Rounding, Store, Window
+from npuc.primitives import Conv, Elementwise, Load, Rounding, Scale, Store, Window
 from npuc.primitives.float_sums import FloatConv
 from npuc.primitives.packed import Packed
 from npuc.runtime.sources import kernels_of, max_rank
@@ -58,9 +59,17 @@ def layer(rng, cpu):
     return program(conv, types, [weights, *scales], cpu, nibbles=rng.random() < 0.35)
 
 
+def residual_sum(rng):
+    x = TensorType(DType.INT8, (1, *map(int, rng.integers(1, 20, 2)), int(rng.choice([8, 24, 64]))))
+    loads = tuple(Load(1, 20, Scale.of(scale)) for scale in (0.5, rng.uniform(0.1, 0.5)))
+    return program(
+        Elementwise("add", loads, Scale.of(2 ** rng.uniform(-21, -19)), Store.whole(x.dtype)), [x, x]
+    )
+
+
 def jobs(cpu):
     rng = np.random.default_rng(0)
-    for built in (layer(rng, cpu) for _ in range(520)):
+    for built in chain((layer(rng, cpu) for _ in range(520)), (residual_sum(rng) for _ in range(12))):
         yield built, [rng.integers(-128, 128, x.type.shape).astype(x.type.dtype.numpy) for x in built.inputs]
     for seed in range(120):
         graph = random_graphs.random_graph(seed, (DType.INT8, DType.INT16)[seed % 2])

@@ -21,8 +21,8 @@ CPU_ESTIMATE = "the instructions of each kernel as counted on QEMU, at one a cyc
 _AVX2_SHARE = 0.2
 # For a kernel that has no rates of its own: a step, an element read, and an element written.
 _OTHER_RATES = (1500, 30, 30)
-# The FFT's were counted on a Cortex-M55. A step that moves no data only has to be read.
-_FIXED_RATES = {"spectrum": (1500, 24, 75, 5, 40), "no data": (1000,)}
+# A step that moves no data only has to be read.
+_FIXED_RATES = {"no data": (1000,)}
 _HELIUM_LANES, _SHORTEST_DOT = 8, 4
 _FILTERS = prim.Conv | CompactConv | FloatConv
 
@@ -71,7 +71,9 @@ def loops_of(step: CpuStep) -> Loops:
         name += " of " + (
             "int8" if _all_are(step, DType.INT8) else "16 bits" if _is_narrow(step) else "32 bits"
         )
-        name += " that shifts" * (op.kind in ("shl", "shr", "clz"))
+        name += " that shifts" * (op.kind in ("shl", "shr", "clz")) + " in a plain sum" * _is_plain_sum(
+            op, step
+        )
     elif isinstance(op, prim.Rescale | prim.Reduce):
         name += " of 16 bits" if _is_narrow(step) else " of 32 bits"
     elif isinstance(op, prim.Table):
@@ -160,6 +162,13 @@ def _row_length(step: CpuStep) -> int:
 
 def _all_are(step: CpuStep, dtype: DType) -> bool:
     return all(x.type.dtype is dtype for x in (*step.inputs, *step.outputs))
+
+
+def _is_plain_sum(op: prim.Elementwise, step: CpuStep) -> bool:
+    """The sum that ends a residual block, for which Helium has a loop of its own."""
+    is_whole = all(x.type.size == step.outputs[0].type.size for x in step.inputs)
+    is_scaled = all(load.headroom for load in op.loads)
+    return op.kind == "add" and is_whole and is_scaled and _all_are(step, DType.INT8)
 
 
 def _is_narrow(step: CpuStep) -> bool:

@@ -168,10 +168,8 @@ def test_estimates_are_near_the_counts(core):
         )
     ]
     cases.append((Elementwise("add", (Load(1, 20, Scale.of(0.5)),) * 2, Scale.of(2**-20), BYTES), [x, x]))
-    for (op, *_), built, result in zip(cases, *check(board, cases), strict=True):
-        # One rate covers every int8 elementwise operation, and on Helium it is 28% high for this sum.
-        margin = 0.3 if isinstance(op, Elementwise) else 0.25
-        assert step_cycles(built.steps[0], cpu) == pytest.approx(int(result.instructions.sum()), rel=margin)
+    for built, result in zip(*check(board, cases), strict=True):
+        assert step_cycles(built.steps[0], cpu) == pytest.approx(int(result.instructions.sum()), rel=0.25)
 
 
 def widened(op, types, rng):
