@@ -20,7 +20,16 @@ SECTIONS = {
         "language_model",
     ),
     "Estimates against measurements": ("cost_model",),
-    "Accuracy": ("accuracy", "robustness", "calibration", "precision", "flash", "number_formats", "corpus"),
+    "Accuracy": (
+        "accuracy",
+        "robustness",
+        "calibration",
+        "precision",
+        "flash",
+        "number_formats",
+        "corpus",
+        "tasks",
+    ),
     "On the device": ("stages", "detection", "batching", "split", "firmware"),
     "Without an NPU": ("cortex_m", "cpu_memory", "cpu"),
     "The compiler's own speed": (

@@ -1,4 +1,4 @@
-"""Every float model of the corpus, compiled with nothing but its data and what the manifest says of it."""
+"""The float models that no other benchmark builds, with nothing but their data and the manifest's facts."""
 
 import json
 import tempfile
@@ -9,9 +9,14 @@ from benchmarks._corpus import corpus
 from benchmarks._process import measure_call
 from benchmarks._table import Table
 
-
-def float_models() -> list[tuple[str, str]]:
-    return sorted((path.parent.name, path.name) for path in corpus().glob("*/model_float*"))
+MODELS = {
+    "audio_dtln": "model_float.onnx",
+    "audio_gtcrn": "model_float.onnx",
+    "audio_silero_vad": "model_float.onnx",
+    "det_yunet": "model_float.onnx",
+    "ocr_textdir_mobilenetv3": "model_float.onnx",
+    "seg_selfie": "model_float.tflite",
+}
 
 
 def build(name: str, file: str, folder: str) -> None:
@@ -33,7 +38,7 @@ def row(table: Table, name: str, file: str) -> None:
         wide, tensors, floats = json.loads(Path(folder, "widths.json").read_text())
     scores = [each for output in report["outputs"] for each in (output, *output["parts"])]
     table.add(
-        f"{name}/{file.removeprefix('model_')}",
+        name,
         f"{min(score['sqnr_db'] for score in scores):.1f}",
         f"{wide} of {tensors} in int16" if wide else "int8",
         *(f"{report[key]:,}" for key in ("estimated_cycles", "sram_bytes", "flash_bytes", "cpu_ops")),
@@ -44,10 +49,11 @@ def row(table: Table, name: str, file: str) -> None:
 
 def run() -> Iterator[Table]:
     table = Table(
-        "The corpus with default settings",
+        "Other float models, with default settings",
         "every output, and every part of one, passes the default gate of 15 dB, with no float operator",
         ["Model", "Worst SQNR dB", "Tensors", "Estimated cycles", "SRAM", "Flash", "CPU operators", "CPU s"],
+        "Built for ethos-u55-128. Most of these come with only a few samples.",
     )
-    for name, file in float_models():
+    for name, file in MODELS.items():
         row(table, name, file)
     yield table
