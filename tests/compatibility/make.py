@@ -1,133 +1,163 @@
 """Saves files of today's formats for every later npuc to open: `python -m tests.compatibility.make FOLDER`.
 
-Run it for a new format version, with a new folder beside this file. A released folder is never made again.
+Run it for a release, with a new folder beside this file, and with cases for what that release adds. A
+released folder is never made again.
 """
 
 import json
 import shutil
 import sys
 import tempfile
+from contextlib import chdir
 from pathlib import Path
 
 import numpy as np
-import onnx
+import yaml
 
 import npuc
-from tests.formats.onnx.models import model, node, random
+from tests.text_models import normal, saved
 
-FIGURES = ("target", "codegen", "sram_bytes", "flash_bytes", "npu_ops", "cpu_ops")
-CONFIG = """\
-version: 1
-model: image.onnx
-output: build/image.npu
-target: ethos-u55-128
-data: image.npz
-eval_data: image.npz
-calibration: table.json
-input_shape: {x: 1x3x8x8}
-fixed_inputs: {gain: 0.5}
-state: {}
-batch: 1
-precision: int8
-layers:
-  - {match: "conv*", weight_bits: 7}
-  - {op: dense, precision: int8, weight_type: int8}
-codegen: native
-goal: memory
-sram: 16KiB
-flash: 0.1MB
-opt_level: 2
-no_gate: false
-junit: build/junit.xml
-summary: build/summary.md
-depfile: build/image.d
-cut: {outputs: [y]}
-preprocess: {}
-stages:
-  outputs:
-    y: {sigmoid: false, argmax: false, dequantize: false}
-  buffers:
-    results: {members: [y], align: 32}
-custom_operators: {}
-calibrate: {method: percentile, percentile: 99.99, momentum: 0.8, outliers: keep}
-quantize: {refine: [bias], weights: per_channel, activations: asymmetric, weight_bits: 8}
-interface: {layout: channels_last, split_outputs: off}
-schedule: {effort: quick, max_slowdown: 3, cache: false}
-check: {holdout: 0.25, simulate: 2, analysis: quick, consecutive: true}
-gates: {sqnr_db: 15, cosine: 0.95, top1_agreement: off, accuracy_drop: off}
-debug: {verbose: 0, dump_format: [text], check_numerics: false, snapshot_samples: 4}
-"""
+SAMPLES = 8
+COMMON = {
+    "version": 1,
+    "model": "model.onnx",
+    "data": "data.npz",
+    "eval_data": "data.npz",
+    "output": "build/model.npu",
+    "quantize": {"refine": "off"},
+    "schedule": {"effort": "quick"},
+    "check": {"simulate": 2, "analysis": "off"},
+}
 
-
-def image_model():
-    nodes = [
-        node("Conv", ["x", "w", "b"], ["c"], "conv", pads=[1, 1, 1, 1]),
-        node("Mul", ["c", "gain"], ["g"], "gain"),
-        node("Relu", ["g"], ["r"], "relu"),
-        node("Conv", ["r", "d"], ["e"], "depthwise", pads=[1, 1, 1, 1], group=8),
-        node("Add", ["e", "r"], ["a"], "add"),
-        node("MaxPool", ["a"], ["p"], "pool", kernel_shape=[2, 2], strides=[2, 2]),
-        node("Tanh", ["p"], ["t"], "tanh"),
-        node("Flatten", ["t"], ["f"], "flatten"),
-        node("Gemm", ["f", "m"], ["y"], "classify", transB=1),
-    ]
-    weights = {"w": random(8, 3, 3, 3), "b": random(8), "d": random(8, 1, 3, 3), "m": random(4, 128)}
-    return model(nodes, {"x": (1, 3, "h", "w"), "gain": (1,)}, {k: v / 4 for k, v in weights.items()})
-
-
-def stream_model():
-    nodes = [
-        node("MatMul", ["x", "w"], ["m"], "project"),
-        node("Add", ["m", "h"], ["a"], "add"),
-        node("Tanh", ["a"], ["next"], "tanh"),
-        node("MatMul", ["next", "v"], ["y"], "read"),
-    ]
-    weights = {"w": random(6, 8) / 4, "v": random(8, 3)}
-    return model(nodes, {"x": (1, 6), "h": (1, 8)}, weights, outputs=("y", "next"))
+IMAGE = """g (float[1, 3, 16, 16] x) => (float[1, 4] y) {
+    a = Conv<pads=[1, 1, 1, 1]>(x, first)
+    b = Relu(a)
+    c = Conv<pads=[1, 1, 1, 1], group=16>(b, depthwise)
+    d = Add(c, b)
+    e = MaxPool<kernel_shape=[4, 4], strides=[4, 4]>(d)
+    f = Flatten(e)
+    y = MatMul(f, head)
+}"""
+FLOW = """g (float[1, 8] x) => (float[1, 8] y) {
+    mean = ReduceMean<keepdims=0>(x)
+    positive = Greater(mean, zero)
+    side = If(positive) <
+        then_branch = a () => (float[1, 8] out) { out = MatMul(x, left) },
+        else_branch = b () => (float[1, 8] out) { out = Tanh(x) }>
+    y = Loop("", yes, side) <body = c (int64 i, bool on, float[1, 8] v) => (bool more, float[1, 8] next) {
+        next = Mul(v, half)
+        top = ReduceMax<keepdims=0>(next)
+        more = Greater(top, half)
+    }>
+}"""
+CACHE = """g (float[1, 16] x, int64[1, 1] pos, float[8, 16] past) => (float[1, 16] y, float[8, 16] present) {
+    row = MatMul(x, project)
+    present = ScatterND(past, pos, row)
+    keys = Transpose(present)
+    scores = MatMul(x, keys)
+    weights = Softmax(scores)
+    y = MatMul(weights, present)
+}"""
+ATTENTION = """g (float[1, 64, 16] x) => (float[1, 64, 16] y) {
+    k = MatMul(x, project)
+    keys = Transpose<perm=[0, 2, 1]>(k)
+    y0 = MatMul(x, keys)
+    y = MatMul(y0, x)
+}"""
+DETECTOR = """g (float[1, 3, 16, 16] x) => (float[1, 6, 16] y) {
+    a = Conv<strides=[4, 4]>(x, head)
+    b = Sigmoid(a)
+    y = Reshape(b, shape)
+}"""
+SOUND = """g (float[1, 256] x) => (float[1, 7, 3] y, int64[1, 7, 3] best) {
+    z = STFT(x, hop, window)
+    power = ReduceSumSquare<keepdims=0>(z, last)
+    bands = MatMul(power, mel)
+    above = Add(bands, floor)
+    levels = Log(above)
+    y, best = TopK(levels, three)
+}"""
 
 
-def source_of(artifact):
-    """The model and the data that an artifact was made from."""
-    stem = "stream" if artifact.stem == "state" else "image"
-    return artifact.with_name(f"{stem}.onnx"), artifact.with_name(f"{stem}.npz")
+def cases():
+    """By name: the model's text, its constants, its data, and its settings."""
+    filters = {"first": (16, 3, 3, 3), "depthwise": (16, 1, 3, 3), "head": (256, 4)}
+    image = IMAGE, filters, {"x": normal(SAMPLES, 3, 16, 16)}
+    gates = {"outputs": {"y": {"sqnr_db": 10, "sqnr_about_mean_db": 5}}}
+    small = {"target": "cortex-m4", "goal": "memory", "no_gate": True, "quantize": {"weight_type": "int4"}}
+    half, zero, project = np.float32(0.5), np.float32(0), {"project": (16, 16)}
+    sound = {
+        "hop": np.int64(32),
+        "window": np.hanning(64).astype(np.float32),
+        "last": np.array([-1]),
+        "mel": np.abs(normal(33, 8)),
+        "floor": np.float32(1e-3),
+        "three": np.array([3]),
+    }
+    return {
+        "u85": (*image, {"target": "alif-e8", "goal": "balanced", "gates": gates}),
+        "rows": (*image, {"target": "ra8p1", "goal": "memory", "schedule": {"stream_input": True}}),
+        "nibbles": (*image, small),
+        "attention": (ATTENTION, project, {"x": normal(3, 64, 16)}, {"precision": "int8"}),
+        "flow": (
+            FLOW,
+            {"zero": zero, "half": half, "yes": np.True_, "left": (8, 8)},
+            {"x": 2 * normal(2 * SAMPLES, 8)},
+            {"loops": {"limit": 8}, "calibration": "table.json", "precision": "int16"},
+        ),
+        "cache": (
+            CACHE,
+            project,
+            {"x": normal(SAMPLES, 16), "pos": np.arange(SAMPLES).reshape(-1, 1)},
+            {"state": {"present": "past"}},
+        ),
+        "detector": (
+            DETECTOR,
+            {"head": (6, 3, 4, 4), "shape": np.array([1, 6, 16])},
+            image[2],
+            {
+                "stages": {"detect": {"head": "yolov8", "score": 0.5, "max": 4}},
+                "task": {"kind": "detection", "pictures": False},
+            },
+        ),
+        "sound": (SOUND, sound, {"x": normal(SAMPLES, 256)}, {"target": "cortex-m4", "no_gate": True}),
+    }
 
 
 def make(folder):
+    for name, (text, constants, data, settings) in cases().items():
+        (folder / name).mkdir(parents=True)
+        saved(folder / name, text, **constants)
+        np.savez_compressed(folder / name / "data.npz", **data)
+        (folder / name / "config.yaml").write_text(yaml.safe_dump(COMMON | settings, sort_keys=False))
+        with chdir(folder / name):
+            _build("calibration" in settings)
+    _split(folder / "u85", folder / "pipeline")
+
+
+def _build(has_table):
+    if has_table:
+        npuc.calibrate(config="config.yaml", output="table.json")
+    report = npuc.compile(config="config.yaml").report
+    Path("report.json").write_text(json.dumps(report) + "\n")
+    shutil.move("build/model.npu", "model.npu")
+    shutil.rmtree("build")
+    _record(Path("model.npu"), "data.npz")
+
+
+def _split(case, folder):
     folder.mkdir()
-    onnx.save(image_model(), folder / "image.onnx")
-    onnx.save(stream_model(), folder / "stream.onnx")
-    np.savez(folder / "image.npz", x=random(12, 3, 8, 8))
-    np.savez(folder / "stream.npz", x=random(24, 6))
-    config = folder / "config.yaml"
-    config.write_text(CONFIG)
-    npuc.calibrate(config=config, output=folder / "table.json")
-    stream = {"data": folder / "stream.npz", "eval_data": folder / "stream.npz", "state": {"next": "h"}}
-    builds = {
-        "npu": {"config": config},
-        "cpu": {"config": config, "target": "cpu", "codegen": "off", "goal": "speed"},
-        "state": {
-            "model": folder / "stream.onnx",
-            "stages": {"outputs": {"y": {"dequantize": True}}},
-            **stream,
-        },
-    }
-    with tempfile.TemporaryDirectory() as scratch:
-        for name, options in builds.items():
-            npuc.compile(output=Path(scratch, f"{name}.npu"), **options)
-            _record(shutil.copyfile(Path(scratch, f"{name}.npu"), folder / f"{name}.npu"))
-        shutil.copyfile(Path(scratch, "npu.report.json"), folder / "report.json")
-    shutil.rmtree(folder / "build")
+    with tempfile.TemporaryDirectory() as scratch, chdir(case):
+        over, output = ["ethos-u55-128", "ethos-u55-64"], Path(scratch, "model.pipeline.json")
+        npuc.split("model.onnx", data="data.npz", over=over, output=output, quantize={"refine": "off"})
+        for path in (output, *output.parent.glob("*.npu")):
+            shutil.copy(path, folder)
+    _record(folder / output.name, case / "data.npz")
 
 
-def _record(artifact):
-    description = npuc.inspect(artifact)
-    outputs = npuc.run(artifact, source_of(artifact)[1])
-    expected = {
-        "figures": {key: description[key] for key in FIGURES},
-        "outputs": {name: values.tolist() for name, values in outputs.items()},
-    }
-    artifact.with_suffix(".expected.json").write_text(json.dumps(expected) + "\n")
+def _record(compiled, data):
+    np.savez_compressed(compiled.with_name("outputs.npz"), **npuc.run(compiled, data))
 
 
 if __name__ == "__main__":
-    make(Path(sys.argv[1]))
+    make(Path(sys.argv[1]).resolve())

@@ -16,6 +16,7 @@ import click
 import npuc
 from npuc.artifact import BuildRecord
 from npuc.cli import main
+from npuc.execution.session import Session
 from npuc.files.schema import Section
 from npuc.ir import Interface, State, TensorType
 from npuc.ir.plain import to_plain
@@ -64,6 +65,7 @@ def _commands():
 
 
 def _python():
+    yield from (f"python load gives {name}" for name in vars(Session) if not name.startswith("_"))
     for name in npuc.__all__:
         thing = getattr(npuc, name)
         yield f"python {name}"

@@ -1,4 +1,4 @@
-"""Files that a released npuc wrote. When a test here fails, mend npuc and leave the files alone."""
+"""Files that release 1.0 wrote. When a test here fails, mend npuc and leave the files alone."""
 
 import json
 import shutil
@@ -13,12 +13,10 @@ import npuc
 from npuc.artifact import load_artifact
 from npuc.artifact.program import CpuStep
 from npuc.primitives.packed import Packed
-from tests.compatibility.make import source_of
+from tests.compatibility.reports import lacking
 from tests.oracles import run_tflite_micro
 
 SAVED = Path(__file__).parent / "v1"
-# Their keys are tensors' names, or depend on the schedule.
-OPEN_TABLES = ("output_sqnr_db", "cycles_by_bound")
 
 each_artifact = pytest.mark.parametrize("artifact", sorted(SAVED.glob("*.npu")), ids=lambda path: path.stem)
 
@@ -27,14 +25,10 @@ def expected(artifact, key):
     return json.loads(artifact.with_suffix(".expected.json").read_text())[key]
 
 
-def lacking(old, new, path=""):
-    """The keys of `old` that `new` has lost. A list stands for all its items, and may have become empty."""
-    if isinstance(old, list) and isinstance(new, list) and new:
-        return {key for item in old for key in set.intersection(*(lacking(item, x, path) for x in new))}
-    if not isinstance(old, dict) or new is None or path.endswith(OPEN_TABLES):
-        return set()
-    lost = {f"{path}.{key}" for key in old if key not in new}
-    return lost.union(*(lacking(old[key], new[key], f"{path}.{key}") for key in old if key in new))
+def source_of(artifact):
+    """The model and the data that an artifact was made from."""
+    stem = "stream" if artifact.stem == "state" else "image"
+    return artifact.with_name(f"{stem}.onnx"), artifact.with_name(f"{stem}.npz")
 
 
 @pytest.fixture
