@@ -13,7 +13,24 @@ def test_the_config_page_and_schema_are_current():
     assert make_config.SCHEMA.read_text() == make_config.schema(), "run python docs/make_config.py"
 
 
-def test_every_link_leads_to_a_file():
-    for page in [ROOT / "README.md", *ROOT.glob("docs/**/*.md")]:
-        for link in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text()):
-            assert (page.parent / link).exists(), f"{page.name} links to {link}"
+def anchors(page):
+    """Those that GitHub gives to the headings."""
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.M)
+    return {re.sub(r"[^\w -]", "", x.lower()).replace(" ", "-") for x in headings}
+
+
+def links(page):
+    found = re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text())
+    return [((page.parent / path).resolve() if path else page, anchor) for path, anchor in found]
+
+
+def test_every_link_leads_to_a_file_or_a_heading():
+    for page in [*ROOT.glob("*.md"), ROOT / "samples/README.md", *ROOT.glob("docs/**/*.md")]:
+        for file, anchor in links(page):
+            assert file.exists(), f"{page.name} links to {file}"
+            assert not anchor or anchor in anchors(file), f"{page.name} links to {file.name}#{anchor}"
+
+
+def test_the_index_lists_every_page():
+    index = ROOT / "docs/README.md"
+    assert {index, *(file for file, _ in links(index))} == set(ROOT.glob("docs/**/*.md"))
