@@ -82,7 +82,8 @@ def _inner(annotation: Any) -> tuple[type[Section], str] | None:
 
 def _entry(field: FieldInfo) -> str:
     default = _default(field)
-    choices = [f"**`{x}`**" if x == default else f"`{x}`" for x in _choices(field.annotation)]
+    chosen = default.strip("[]").split(", ")
+    choices = [f"**`{x}`**" if x in chosen else f"`{x}`" for x in _choices(field.annotation)]
     if field.is_required():
         choices = ["required"]
     elif default and not choices:

@@ -9,7 +9,7 @@ import click
 Command = TypeVar("Command", bound=Callable[..., Any])
 
 _QUIET = "npuc.quiet"
-DATA_HELP = "Samples: an .npz or .npy file, or a folder of those or of images."
+DATA_HELP = "Samples: an .npz or .npy file, a folder of those, images or recordings, or a data.yaml."
 
 verbose = click.option("-v", "--verbose", is_flag=True, help="Say what each stage decided.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")

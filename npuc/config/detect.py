@@ -41,7 +41,7 @@ class DetectStage(Section):
     )
     score: float = Field(default=0.25, gt=0, le=1, description="The least score of a box.")
     iou: float = Field(
-        default=0.45, ge=0, le=1, description="A box goes if a better one overlaps it by more than this."
+        default=0.45, ge=0, le=1, description="A box is dropped if a better one overlaps it by more."
     )
     max: int = Field(default=100, ge=1, le=MAX_DETECTIONS, description="The most boxes.")
     agnostic: bool = Field(default=False, description="Whether a box suppresses those of other classes too.")
@@ -53,9 +53,12 @@ class DetectStage(Section):
         default=None, ge=1, description="How many classes there are, if other values follow their scores."
     )
     units: Literal["auto", "pixels", "fraction"] = Field(
-        default="auto", description="Of YOLO's boxes; 'auto' takes one with no number above 2 as 0 to 1."
+        default="auto",
+        description="The units of YOLO's boxes; 'auto' takes a box with no number above 2 as fractions.",
     )
-    strides: Dimensions = Field(default=(8, 16, 32), description="Of the feature maps of yolox, in order.")
+    strides: Dimensions = Field(
+        default=(8, 16, 32), description="The strides of yolox's feature maps, in order."
+    )
     anchors: Path | tuple[_Four, ...] | None = Field(
         default=None,
         description="For ssd: an .npy or CSV file with a row for each anchor, of centre y, centre x, height "

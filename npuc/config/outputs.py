@@ -27,7 +27,7 @@ class OutputStages(Section):
         "around it becomes 0.",
     )
     argmax: bool = Field(
-        default=False, description="Whether the channels give way to the int32 index of the first largest."
+        default=False, description="Whether the output becomes the int32 index of the first largest channel."
     )
     layout: Literal["channels_last", "source"] | None = Field(
         default=None, description="The layout on the device; by default that of interface.layout."

@@ -108,7 +108,9 @@ class Config(Section):
         default="balanced", description="What the schedule favours."
     )
     sram: Size | None = Field(default=None, description="The budget for the arena; by default the board's.")
-    flash: Size | None = Field(default=None, description="The budget for constants and code, likewise.")
+    flash: Size | None = Field(
+        default=None, description="The budget for constants and commands; by default the board's."
+    )
     budget_for: Literal["artifact", "tflite_micro"] = Field(
         default="artifact", description="What the budgets count: the C export, or the .ethosu.tflite at work."
     )

@@ -54,7 +54,8 @@ class Cache(Section):
         default=None, ge=2, description="For caches in 'state' that grow with each token: the most tokens."
     )
     position: Name | None = Field(
-        default=None, description="The input that counts the tokens from 0; by default the one named like it."
+        default=None,
+        description="The input that counts the tokens from 0; by default the one named like a position.",
     )
 
     @model_validator(mode="after")
@@ -140,7 +141,9 @@ class LayerRule(Section):
     tensor: Name | None = Field(
         default=None, description="One tensor of the report's layers, and no operand."
     )
-    precision: Precision | None = Field(default=None, description="That of the layers' results and operands.")
+    precision: Precision | None = Field(
+        default=None, description="The number format of the layers' results and operands."
+    )
     weight_bits: float | None = Field(default=None, ge=2, le=8, description="The bits of their weights.")
     weight_type: StoredAs | None = Field(default=None, description="The type of their weights.")
     weight_steps: Literal["by_effect"] | None = Field(

@@ -23,12 +23,14 @@ class TaskSettings(Section):
         description="Limits on metrics, such as map50: 0.3, or on their change, such as map50_drop: 0.01.",
     )
     labels: Path | None = Field(
-        default=None, description="Of the samples that are checked, unless they lie where npuc looks."
+        default=None, description="The labels of the checked samples, if npuc cannot find them."
     )
     calibration_labels: Path | None = Field(
-        default=None, description="Likewise of 'data', when there is eval_data too."
+        default=None, description="The labels of 'data', when there is eval_data too."
     )
-    outputs: Names = Field(default=(), description="Those that the task is judged by, if there are several.")
+    outputs: Names = Field(
+        default=(), description="The outputs that the task is judged by, if several would suit."
+    )
     classes: dict[NonNegativeInt, NonNegativeInt] = Field(
         default_factory=dict, description="The model's class for each class of the labels, if they differ."
     )

@@ -16,10 +16,10 @@ class InputStages(Normalization):
 
     format: PixelFormat = Field(default="rgb", description="How the frame's bytes are laid out.")
     width: int | None = Field(
-        default=None, gt=0, le=MAX_SIDE, description="Of the frame, in pixels; by default the model's."
+        default=None, gt=0, le=MAX_SIDE, description="The frame's size in pixels; by default the model's."
     )
     height: int | None = Field(
-        default=None, gt=0, le=MAX_SIDE, description="Of the frame, in pixels; by default the model's."
+        default=None, gt=0, le=MAX_SIDE, description="The frame's size in pixels; by default the model's."
     )
     matrix: ColourMatrix = Field(
         default="bt601", description="The standard that defines a YUV frame's colours."

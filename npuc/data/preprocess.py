@@ -107,7 +107,7 @@ class Preprocess(Normalization):
     sample_rate: int | None = Field(
         default=None,
         gt=0,
-        description="In Hz, of the sound that the model takes. A file of another is refused.",
+        description="The model's sample rate in Hz. A file with another rate is refused.",
     )
     short: Literal["pad", "refuse"] = Field(
         default="pad", description="What becomes of a recording that is shorter than the model's input."
@@ -125,7 +125,8 @@ class Preprocess(Normalization):
         description="How many readings apart frames begin; by default they do not overlap.",
     )
     columns: tuple[str, ...] = Field(
-        default=(), description="Those of a table of sensor readings; by default all but times and labels."
+        default=(),
+        description="The columns to take from a sensor table; by default all but times and labels.",
     )
 
     @model_validator(mode="after")
