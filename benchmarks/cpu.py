@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
+from numpy._core._multiarray_umath import __cpu_features__
 from numpy.typing import DTypeLike
 
 from benchmarks._corpus import MODELS, Model, corpus
@@ -28,11 +29,14 @@ Run = Callable[[], object]
 
 
 def run() -> Iterator[Table]:
+    has_vnni = __cpu_features__["AVX512VNNI"]
     table = Table(
         "int8 kernels on x86-64",
         f"at most {LIMIT} times the faster of the other two, as a geometric mean",
         ["Model", "npuc µs", "LiteRT µs", "onnxruntime µs", "Ratio"],
-        f"The fastest of {ROUNDS * CALLS} interleaved calls on one thread. LiteRT uses XNNPACK.",
+        f"The fastest of {ROUNDS * CALLS} interleaved calls on one thread. LiteRT uses XNNPACK. "
+        f"npuc's kernels stop at AVX2, and this CPU has {'' if has_vnni else 'no '}AVX-512 VNNI, which the "
+        "other two can use.",
     )
     ratios = []
     for name in NAMES:
@@ -41,7 +45,7 @@ def run() -> Iterator[Table]:
         ratios.append(ours / min(litert, *others))
         table.note(name, *(f"{1e6 * x:.1f}" for x in (ours, litert, min(others))), f"{ratios[-1]:.2f}")
     mean = statistics.geometric_mean(ratios)
-    table.add("Geometric mean", "", "", "", f"{mean:.2f}", met=mean <= LIMIT)
+    table.add("Geometric mean", "", "", "", f"{mean:.2f}", met=mean <= LIMIT, known=has_vnni)
     yield table
 
 

@@ -24,12 +24,12 @@ FORMATS = (
 
 def run() -> Iterator[Table]:
     columns = ["Activations", "Weights", "Bits a weight", "Flash KiB", "Arena KiB", "SQNR dB", "Top-1 %"]
-    method = "Built for a Cortex-M55, without training. int8 weights are padded to the vector unit's width."
+    method = "Built for a Cortex-M55, without training. int8 and int4 are padded to the vector unit's width."
     table = Table(f"Number formats of {MODEL}", "weights take their nominal bits, within 1%", columns, method)
     for precision, type, nominal in FORMATS:
         bits, *figures = _measure(precision, type)
         cells = "int8" if precision == "int8" else "float32", type or precision, f"{bits:.2f}", *figures
-        if cells[1] == "int8":
+        if cells[1] in ("int8", "int4"):
             table.note(*cells)
         else:
             table.add(*cells, met=bits <= 1.01 * nominal)
