@@ -63,13 +63,7 @@ def unpack(content: bytes) -> Container:
         raise NewerFormat(version)
     table_end = _HEADER.size + _ENTRY.size * count
     require(len(content) >= table_end, "it ends inside its header")
-    is_intact = zlib.crc32(content[_CHECKED_FROM:table_end]) == checksum
-    if version > 1 and not is_intact:
-        raise IllFormed(
-            f"its header says format version {version}, but this npuc reads another checksum from it. "
-            "Upgrade npuc if the file is known to be whole"
-        )
-    require(is_intact, "its header fails its checksum")
+    require(zlib.crc32(content[_CHECKED_FROM:table_end]) == checksum, "its header fails its checksum")
     sections, offsets = {}, {}
     for raw_tag, offset, size, checksum in _ENTRY.iter_unpack(content[_HEADER.size : table_end]):
         tag = raw_tag.decode("latin-1")

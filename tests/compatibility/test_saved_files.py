@@ -11,6 +11,7 @@ import pytest
 
 import npuc
 from npuc.artifact import load_artifact
+from npuc.artifact.container import VERSION
 from npuc.artifact.program import CpuStep
 from npuc.primitives.packed import Packed
 from tests.compatibility.reports import lacking
@@ -126,17 +127,30 @@ def test_the_table_is_refused_for_other_settings(folder, change):
         from_table(folder, change)
 
 
+def labelled(version):
+    """An artifact's version, with the count of sections that follows it."""
+    return struct.pack("<HH", version, 6)
+
+
 @pytest.mark.parametrize(
-    ("name", "now", "later", "command"),
+    ("name", "now", "later", "version", "command"),
     [
-        ("config.yaml", b"version: 1", b"version: 2\nnew_key: 1", ["compile", "-c", "config.yaml"]),
-        ("table.json", b'"version": 1', b'"version": 2', ["compile", "-c", "config.yaml"]),
-        ("report.json", b'"schema": 1', b'"schema": 2', ["diff", "report.json", "npu.npu"]),
-        ("npu.npu", struct.pack("<HH", 1, 6), struct.pack("<HH", 2, 6), ["inspect", "npu.npu"]),
+        ("config.yaml", b"version: 1", b"version: 2\nnew_key: 1", 2, ["compile", "-c", "config.yaml"]),
+        ("table.json", b'"version": 1', b'"version": 2', 2, ["compile", "-c", "config.yaml"]),
+        ("report.json", b'"schema": 1', b'"schema": 2', 2, ["diff", "report.json", "npu.npu"]),
+        ("npu.npu", labelled(1), labelled(VERSION + 1), VERSION + 1, ["inspect", "npu.npu"]),
     ],
 )
-def test_a_newer_version_is_refused_by_name(npuc_cli, folder, monkeypatch, name, now, later, command):
+def test_a_newer_version_is_refused_by_name(
+    npuc_cli, folder, monkeypatch, name, now, later, version, command
+):
     monkeypatch.chdir(folder)
     (folder / name).write_bytes((SAVED / name).read_bytes().replace(now, later, 1))
     message = npuc_cli(*command, status=2).stderr
-    assert name in message and " 2, but this npuc reads" in message and "Upgrade npuc" in message
+    assert name in message and f" {version}, but this npuc reads" in message and "Upgrade npuc" in message
+
+
+def test_an_artifact_relabelled_with_a_known_version_is_called_damaged(npuc_cli, folder):
+    (folder / "npu.npu").write_bytes((SAVED / "npu.npu").read_bytes().replace(labelled(1), labelled(2), 1))
+    message = npuc_cli("inspect", folder / "npu.npu", status=2).stderr
+    assert "is damaged: its header fails its checksum" in message and "Upgrade" not in message
