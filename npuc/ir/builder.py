@@ -101,11 +101,19 @@ def _ports(nodes: Sequence[Node]) -> tuple[Port, ...]:
     return tuple(Port(node.name, node.type) for node in nodes)
 
 
+def _names_in(graph: Graph) -> Iterator[str]:
+    """Those in its regions too."""
+    for node in graph.users:
+        yield node.name
+        for region in node.op.subgraphs if node.op else ():
+            yield from _names_in(region)
+
+
 class Rebuilder(Builder):
     """Builds a graph in the image of another. `new` maps the old nodes visited so far to their successors."""
 
     def __init__(self, graph: Graph) -> None:
-        super().__init__(node.name for node in graph.users)
+        super().__init__(_names_in(graph))
         self.graph = graph
         self.inputs = list(graph.inputs)
         self.new: dict[Node, Node] = {node: node for node in (*graph.inputs, *graph.constants)}

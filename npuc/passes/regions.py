@@ -108,7 +108,7 @@ def _loop(
 
 
 def with_unique_names(graph: Graph) -> Graph:
-    """Each region's passes name their nodes alone, and may give two the same name."""
+    """Whatever rewrites a region names its nodes alone, and may take a name that is in use outside."""
     if flattened(graph) is graph:
         return graph
     return _renamed(graph, UniqueNames(x.name for x in graph.users), {x: x for x in graph.users})
@@ -132,7 +132,6 @@ def unrolled(graph: Graph) -> Graph:
     if not any(map(is_counted, graph.nodes)):
         return graph
     b = Rewriter(graph, ())
-    b.reserve(x.name for x in flattened(graph).users)
     _inline(b, graph, b.new)
     return b.result()
 

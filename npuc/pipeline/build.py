@@ -28,9 +28,9 @@ from npuc.execution.executable import Executable, blaming_npuc
 from npuc.ir import Graph
 from npuc.ir.regions import flattened
 from npuc.ops import Placed
-from npuc.ops.control import ControlFlow, is_counted
+from npuc.ops.control import ControlFlow, is_counted, most_operators
 from npuc.passes.batching import batch
-from npuc.passes.regions import unrolled
+from npuc.passes.regions import unrolled, with_unique_names
 from npuc.pipeline.cautions import about_data, about_model, idle_in_floats
 from npuc.pipeline.config import (
     calibration_of,
@@ -75,6 +75,8 @@ from npuc.targets import Target
 
 # What lies beside the arena changes a little with the schedule, so one correction may not be enough.
 _MOST_CORRECTIONS = 3
+# Operators, as of an LSTM of some 150 steps. Code for more would take most of a build's time.
+_QUICKLY_UNROLLED = 4096
 
 
 @dataclass(frozen=True)
@@ -245,7 +247,7 @@ class Phases:
         graph = prepend_stages(graph, self.model.staged, signed=self.generator.signed_frames)
         graph = with_output_stages(with_tiled_inputs(graph, config.stages), config.stages)
         graph = with_detection(graph, config.stages.detect, partial(beats_scanning, target))
-        return with_buffers(batch(graph, config.batch), config.stages)
+        return with_unique_names(with_buffers(batch(graph, config.batch), config.stages))
 
     def place_and_link(self, graph: Graph, table: CalibrationTable | None) -> tuple[Placed, Artifact]:
         self.observer.before("place", graph)
@@ -258,10 +260,8 @@ class Phases:
     def unroll_for_micro(
         self, placed: Placed, artifact: Artifact, table: CalibrationTable | None, samples: Samples
     ) -> tuple[Placed, Artifact]:
-        """An .ethosu.tflite holds no loop. Unless the user has asked for loops, it gets code of its own."""
-        controls = [x for x in flattened(artifact.graph).nodes if isinstance(x.op, ControlFlow)]
-        is_wanted = self.target.has_npu and self.config.loops.unroll is None
-        if not (is_wanted and controls and all(map(is_counted, controls))):
+        """An .ethosu.tflite holds no loop, so it gets code of its own."""
+        if not self._is_worth_unrolling(artifact.graph):
             return placed, artifact
         self.progress.log("Unrolling the loops for the .ethosu.tflite. Set loops.unroll to do without it.")
         quiet = replace(self, progress=Progress(), observer=UNOBSERVED, metrics=())
@@ -315,6 +315,14 @@ class Phases:
         with self.observer.phase("analyse"), np.errstate(all="ignore"), blaming_npuc():
             diagnosis = Diagnoser(config, made, evaluation, suspects, rebuild).run(outcome.failures)
         return replace(outcome, diagnosis=diagnosis)
+
+    def _is_worth_unrolling(self, graph: Graph) -> bool:
+        """Where that is quick, or where the model itself is one for TFLite Micro."""
+        controls = [x for x in flattened(graph).nodes if isinstance(x.op, ControlFlow)]
+        is_wanted = self.target.has_npu and self.config.loops.unroll is None
+        if not (is_wanted and controls and all(map(is_counted, controls))):
+            return False
+        return most_operators(graph) <= _QUICKLY_UNROLLED or self.model.source.file.resolver() is not None
 
     def _generate(self, graph: Graph, table: CalibrationTable | None) -> tuple[Code, Artifact]:
         """A generator knows only the arena, so its budget is cut by whatever else `sram` has to hold."""

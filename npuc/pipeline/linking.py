@@ -14,7 +14,7 @@ from npuc.formats.tflite.resolver import resolver_methods
 from npuc.formats.tflite.writer import Heritage, write_placed
 from npuc.ir import Graph
 from npuc.ops import Placed
-from npuc.ops.control import ControlFlow, is_counted
+from npuc.ops.control import ControlFlow, Loop, is_counted
 from npuc.ops.passed_through import require_computable
 from npuc.pipeline.drop_in import about_ports
 from npuc.quant import CalibrationTable
@@ -93,6 +93,8 @@ def for_tflite_micro(
 
 def _require_straight(graph: Graph) -> None:
     for node in (x for x in graph.nodes if isinstance(x.op, ControlFlow)):
-        if is_counted(node):
-            raise InputError(f"It cannot hold the loop '{node.label}', which loops.unroll leaves a loop.")
+        if isinstance(node.op, Loop) and is_counted(node):
+            raise InputError(
+                f"It cannot hold the loop '{node.label}', unless loops.unroll is at least {node.op.limit}."
+            )
         raise InputError(f"It cannot hold '{node.label}', in which data decides what runs.")

@@ -10,7 +10,9 @@ import pytest
 import npuc
 from npuc import ops
 from npuc.errors import InputError
+from npuc.ir import verify
 from npuc.ir.json_form import fingerprint
+from npuc.ir.regions import regions_in
 from npuc.ir.text_form import from_text, to_text
 from npuc.lower import Executor
 from npuc.passes.regions import unrolled
@@ -274,7 +276,6 @@ def test_an_lstm_of_300_steps_takes_less_than_twice_the_flash_of_one_of_3(tmp_pa
     short, long = (
         Compiled(
             *recurrent(tmp_path, "LSTM", steps),
-            "loops.unroll=64",
             target="ethos-u55-128",
             check={"simulate": 1},
         )
@@ -284,6 +285,7 @@ def test_an_lstm_of_300_steps_takes_less_than_twice_the_flash_of_one_of_3(tmp_pa
     assert long.sqnr_db("y") > 33
     assert long.report["estimated_cycles"] > 50 * short.report["estimated_cycles"]
     assert ("loop" in long.kernels, "loop" in short.kernels) == (True, False)
+    assert any("unless loops.unroll is at least 300" in x for x in long.report["warnings"])
 
 
 @pytest.mark.parametrize(("kind", "direction"), [("GRU", "bidirectional"), ("LSTM", "reverse")])
@@ -301,6 +303,15 @@ def test_a_kept_loop_exports_as_the_same_integers_unrolled(tmp_path, kind, direc
     np.testing.assert_equal(
         Executor(unrolled(built.artifact.graph)).run_raw(inputs), executor.run_raw(inputs)
     )
+
+
+@pytest.mark.parametrize("options", [{}, {"batch": 2}, {"precision": "int16"}])
+def test_no_name_in_a_region_is_also_used_outside_it(tmp_path, options):
+    built = Compiled(*recurrent(tmp_path, "LSTM", 3), "loops.unroll=2", target="cpu", **options)
+    graph = built.artifact.graph
+    names = [x.name for part in (graph, *(region for *_, region in regions_in(graph))) for x in part.users]
+    assert len(names) == len(set(names))
+    verify(unrolled(graph))
 
 
 def test_by_default_a_long_recurrence_still_gets_its_file_for_tflite_micro(tmp_path):
