@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from npuc.artifact.program import aligned
-from npuc.ir import IllFormed, require
+from npuc.ir import require
 
 MAGIC = b"NPUC"
 # The newest. A file has the lowest version that can hold it.
