@@ -1,6 +1,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+# Containers often set this, and then every process that a test starts compiles the package again.
+unexport PYTHONDONTWRITEBYTECODE
 # The tests run in two processes, so BLAS threads would only compete with each other.
 PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n 2
 
