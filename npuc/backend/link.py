@@ -58,7 +58,7 @@ class _Linker:
     def link(self) -> Linked:
         arena_bytes = self._plan_arena()
         owned = [(step, work.owner) for work in self.work for step in self._steps(work)]
-        owned[:0] = self._arrivals()
+        owned[:0] = [*self._checks(), *self._arrivals()]
         graph = self.placed.graph
         states = tuple(map(self._slot, graph.states))
         calls = [work.op for work in self.work if isinstance(work.op, NpuCall | LinkedRegions)]
@@ -232,6 +232,11 @@ class _Linker:
         if root.is_constant:
             return Buffer(Region.CONSTANTS, self.pool.add(root.array.tobytes()) + start, type)
         return Buffer(Region.ARENA, self.offsets[root] + start, type)
+
+    def _checks(self) -> Iterable[tuple[Step, Node]]:
+        """They come first, so that a refused call has changed no state."""
+        for index, check in self.placed.checks:
+            yield CpuStep(check, (self._buffer(self.inputs[index]),), ()), self.placed.graph.inputs[index]
 
     def _arrivals(self) -> Iterable[tuple[Step, Node]]:
         """The steps that come before the first call, where an input is streamed."""

@@ -6,16 +6,17 @@ The slots are those of ExecuTorch's program.fbs, and the blocks those that its d
 import math
 import struct
 from collections.abc import Iterator, Sequence
-from itertools import accumulate
+from itertools import accumulate, takewhile
 
 import flatbuffers
 import numpy as np
 
-from npuc.artifact import Artifact, Buffer, CpuStep, NpuStep, Program, Region, aligned
+from npuc.artifact import Artifact, Buffer, CpuStep, NpuStep, Program, Region, Step, aligned
 from npuc.artifact.program import ALIGNMENT
 from npuc.errors import InputError
 from npuc.ir import DType, TensorType
 from npuc.primitives import Copy, shapes
+from npuc.primitives.indexed import CheckIndices, unchecked_warning
 
 _SCALAR_TYPES = {DType.UINT8: 0, DType.INT8: 1, DType.INT16: 2, DType.INT32: 3, DType.BOOL: 11}
 # Tags of unions.
@@ -65,13 +66,17 @@ def about_pte(artifact: Artifact) -> Iterator[str]:
             f"ExecuTorch keeps no state between calls. Give input {state.input} "
             f"('{program.inputs[state.input].name}') {first} at first, and then output {state.output}."
         )
+    checked = [step.inputs[0] for step in _checks(program)]
+    if names := [f"'{x.name}'" for x in program.inputs if x.buffer in checked]:
+        yield unchecked_warning("ExecuTorch", names)
     if names := [f"'{x.name}'" for x in program.inputs if x.type.dtype is DType.UINT8]:
         yield f"The delegate of ExecuTorch 1.0 refuses a uint8 input such as {names[0]}. Use a later release."
 
 
 def _only_npu_step(artifact: Artifact) -> NpuStep:
     program = artifact.program
-    steps = program.steps[: len(program.steps) - len(_last_copies(program))]
+    first = len(_checks(program))
+    steps = program.steps[first : len(program.steps) - len(_last_copies(program))]
     if len(steps) == 1 and isinstance(steps[0], NpuStep):
         return steps[0]
     if not any(isinstance(step, NpuStep) for step in steps):
@@ -80,7 +85,7 @@ def _only_npu_step(artifact: Artifact) -> NpuStep:
             "Compile for a target with an NPU, or use --format c."
         )
     labels = {node.name: node.label for node in artifact.graph.nodes}
-    owners = zip(steps, artifact.build.step_owners, strict=False)
+    owners = zip(steps, artifact.build.step_owners[first:], strict=False)
     lines = [
         f"  '{labels.get(owner, owner)}': {artifact.build.on_cpu.get(owner, 'it moves data for the NPU')}"
         for step, owner in owners
@@ -90,6 +95,13 @@ def _only_npu_step(artifact: Artifact) -> NpuStep:
         "\n".join(["A .pte file holds one command stream, but these run on the CPU:", *dict.fromkeys(lines)])
         + "\nExecuTorch's kernels would give other results. Leave them out, with 'cut' or from 'stages', "
         "or use --format c."
+    )
+
+
+def _checks(program: Program) -> list[Step]:
+    """The steps at the start that only check indices."""
+    return list(
+        takewhile(lambda x: isinstance(x, CpuStep) and isinstance(x.primitive, CheckIndices), program.steps)
     )
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from npuc.ir import DType, Graph, MultiResult, Node, TensorType, needed, require
+from npuc.primitives.indexed import CheckIndices
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,8 @@ class Placed:
     streamed: StreamedInput | None = None
     # Without an NPU: steps run in stripes until the arena has at most these bytes, or can have no fewer.
     arena_budget: int | None = None
+    # The inputs, by position, from which the NPU takes indices, and what it relies on.
+    checks: tuple[tuple[int, CheckIndices], ...] = ()
 
 
 def needed_with_calls(nodes: Sequence[Node], outputs: Iterable[Node]) -> tuple[Node, ...]:

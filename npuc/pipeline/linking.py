@@ -17,6 +17,7 @@ from npuc.ops import Placed
 from npuc.ops.control import ControlFlow, Loop, is_counted
 from npuc.ops.passed_through import require_computable
 from npuc.pipeline.drop_in import about_ports
+from npuc.primitives.indexed import unchecked_warning
 from npuc.quant import CalibrationTable
 from npuc.runtime import decode_streams
 from npuc.source.model import Model
@@ -83,7 +84,10 @@ def for_tflite_micro(
     heritage = Heritage(file.metadata(), config.drop_in, "AddVarHandle" in (file.resolver() or ()))
     try:
         _require_straight(placed.graph)
-        return write_placed(placed, heritage), list(about_ports(config, model.source, placed.graph))
+        warnings = list(about_ports(config, model.source, placed.graph))
+        if names := [f"'{placed.graph.inputs[index].label}'" for index, _ in placed.checks]:
+            warnings.append(unchecked_warning("TFLite Micro", names))
+        return write_placed(placed, heritage), warnings
     except InputError as error:
         require_computable(placed.graph, f"{error} An artifact")
         if config.drop_in:

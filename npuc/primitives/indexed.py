@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from npuc.errors import InputError
-from npuc.ir import Array, DType, Shape, TensorType, require
+from npuc.ir import Array, DType, MultiResult, Shape, TensorType, require
 from npuc.primitives import shapes
 from npuc.primitives.base import Primitive
 
@@ -88,6 +88,41 @@ def index_error(index: int, size: int) -> InputError:
     return InputError(
         f"The index {index} is out of range: it selects among {size} entries. "
         "Check the model's integer inputs."
+    )
+
+
+@dataclass(frozen=True)
+class CheckIndices(MultiResult, Primitive):
+    """Stops the program unless each element is within its bounds. They are one pair for all, or one each.
+
+    It has no result, and is no node: the linker puts it before an NPU's gathers and scatters.
+    """
+
+    name, code = "prim.check_indices", 67
+
+    lows: Shape
+    highs: Shape
+
+    def result_types(self, inputs: Sequence[TensorType]) -> tuple[TensorType, ...]:
+        fits = len(inputs) == 1 and inputs[0].dtype is DType.INT32
+        require(fits and len(self.lows) == len(self.highs) in (1, inputs[0].size), "its bounds do not fit")
+        return ()
+
+    def evaluate_results(self, inputs: Sequence[Array]) -> Sequence[Array]:
+        values, lows, highs = np.broadcast_arrays(inputs[0].ravel(), self.lows, self.highs)
+        for at in np.flatnonzero((values < lows) | (values > highs)):
+            raise InputError(
+                f"The index {values[at]} is out of range: the model takes {lows[at]} to {highs[at]}. "
+                "Check the model's integer inputs."
+            )
+        return ()
+
+
+def unchecked_warning(runtime: str, inputs: Sequence[str]) -> str:
+    """For a file that has to leave those checks out."""
+    return (
+        f"Under {runtime}, nothing checks the indices in {', '.join(inputs)}, and one out of range makes the "
+        "NPU touch other memory. Check them before each call, or deploy with 'npuc export --format c'."
     )
 
 

@@ -1,16 +1,18 @@
-"""The loaders vet branch and loop steps, and no loop hangs."""
+"""The loaders vet branches, loops and checks of indices, and no loop hangs."""
 
 import struct
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
-from npuc.artifact import CpuStep
+from npuc.artifact import CpuStep, DeviceTensor, Program
 from npuc.artifact.control import control_of
 from npuc.artifact.encoding import decode_program, encode_program
-from npuc.ir import IllFormed
+from npuc.ir import DType, IllFormed, TensorType
 from npuc.limits import MAX_NESTING, MAX_STEPS
 from npuc.primitives.control import Branch, Loop
+from npuc.primitives.indexed import CheckIndices
 from npuc.runtime.library import HOST
 from tests.runtime.control_programs import CALLS, nested_program
 from tests.runtime.harness import Job
@@ -66,3 +68,25 @@ def test_both_loaders_refuse_steps_that_do_not_nest_or_end(harness):
 
 def test_only_a_program_with_such_steps_takes_version_2(digits):
     assert struct.unpack_from("<H", digits.read_bytes(), 8) == (1,)
+
+
+def test_both_loaders_refuse_a_check_whose_bounds_do_not_fit(harness):
+    def checking(lows, highs, dtype=DType.INT32):
+        x = DeviceTensor("x", 0, TensorType(dtype, (3,)))
+        return Program(HOST, 16, 0, b"", (x,), (x,), (CpuStep(CheckIndices(lows, highs), (x.buffer,), ()),))
+
+    good = [checking((0,), (7,)), checking((0, 0, 0), (7, 7, 6))]
+    bad = [
+        checking((), ()),
+        checking((0, 0), (7, 7)),
+        checking((0,), (7, 7, 7)),
+        checking((0,), (7,), DType.INT8),
+    ]
+    answers = harness.run(
+        [Job.of(x, [np.array([0, 7, 7], x.inputs[0].type.dtype.numpy)]) for x in good + bad]
+    )
+    assert [x.loaded for x in answers] == ["OK"] * len(good) + ["MALFORMED"] * len(bad)
+    assert [x.invoked for x in answers[:2]] == ["OK", "INDEX"]
+    for each in bad:
+        with pytest.raises(IllFormed):
+            decode_program(HOST, encode_program(each))

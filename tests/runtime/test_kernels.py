@@ -12,7 +12,7 @@ each_maker = pytest.mark.parametrize("maker", MAKERS, ids=lambda maker: maker.__
 def test_every_primitive_has_a_kernel_and_cases():
     assert [name for name in KERNELS if not (C_ROOT / "kernels" / f"{name}.c").is_file()] == []
     covered = {name for maker in MAKERS for case in cases(maker) for name in kernels_of(case.program)}
-    assert set(KERNELS) - covered == {"ethosu", "branch", "loop", "rows"}
+    assert set(KERNELS) - covered == {"ethosu", "branch", "loop", "rows", "check_indices"}
 
 
 def test_only_float_kernels_need_libm():

@@ -32,6 +32,7 @@ def with_arrivals(parts: Partition, target: Target) -> Partition:
         "schedule.precedent_only, or the target, rules out 'ring-wrap'": not allows(target, RING_WRAP),
         f"its shape {list(node.shape)} has only one row": storage.shape.height == 1,
         "the CPU needs it": not (first.on_npu and readers and readers[-1] in first.steps),
+        "it holds indices, which the CPU checks": streamed_input(graph) in dict(parts.checks),
         "it is an output, too": storage in network.outputs,
         "it shares a buffer": any(x.side == "input" for x in graph.interface.buffers),
     }

@@ -118,7 +118,7 @@ def _placed(parts: Partition, schedule: Schedule, target: Target) -> Placed:
         for x, storage in parts.storages.items()
         if x in b.new and x not in outside
     }
-    return Placed(b.result(), offsets, self_contained=True, streamed=streamed)
+    return Placed(b.result(), offsets, self_contained=True, streamed=streamed, checks=parts.checks)
 
 
 def _leaves(node: Node, run: Run, graph: Graph) -> bool:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from itertools import groupby
 
 from npuc.backend.bundles import members
+from npuc.backend.index_checks import UNCHECKED, has_unchecked_indices, input_checks
 from npuc.backend.link import link
 from npuc.backend.native.attention import BlockSizes, in_blocks
 from npuc.backend.native.backends import backend_of
@@ -21,6 +22,7 @@ from npuc.lower.lowering import Lowered, lower_with_origins
 from npuc.ops import Placed, Reshape, Result, Scatter, operator
 from npuc.ops.custom import why_on_cpu
 from npuc.ops.results import result, results_of, with_results_after_calls
+from npuc.primitives.indexed import CheckIndices
 from npuc.targets import Cpu, Target
 
 
@@ -45,6 +47,10 @@ class Partition:
     on_cpu: dict[Node, str]
     # The operator that each step of the network is part of.
     owners: tuple[Node, ...]
+
+    @property
+    def checks(self) -> tuple[tuple[int, CheckIndices], ...]:
+        return input_checks(self.graph, (node for run in self.runs if run.on_npu for node in run.nodes))
 
 
 def partition(
@@ -120,7 +126,7 @@ def why_not_on_npu(node: Node, target: Target) -> str | None:
         layers_alone(node, target)
     except Unsupported as reason:
         return why_on_cpu(node) or str(reason)
-    return None
+    return UNCHECKED if has_unchecked_indices(node) else None
 
 
 def layers_alone(node: Node, target: Target) -> list[Layer]:

@@ -11,6 +11,7 @@ from functools import partial
 from ai_edge_litert import schema_py_generated as schema
 
 from npuc.backend.generator import Aim
+from npuc.backend.index_checks import may_leave_range
 from npuc.backend.link import link
 from npuc.backend.vela.core import Core, core_of, restore
 from npuc.backend.vela.driver import LateRefusal, Optimise, VelaEstimate, run_vela
@@ -145,7 +146,8 @@ def _why_hidden(node: Node) -> str | None:
     if isinstance(node.op, Result):
         # It goes with its call, whose stand-in gives it in any type.
         return None
-    return why_inexpressible(node) or why_inexact(node)
+    reason = why_inexpressible(node) or why_inexact(node)
+    return reason or ("Vela's code would not check its indices" if may_leave_range(node) else None)
 
 
 def _refused(compiled: bytes, owners: Mapping[str, Node], reasons: Mapping[str, str]) -> dict[Node, str]:

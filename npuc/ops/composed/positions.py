@@ -42,10 +42,11 @@ def positions_in(x: Node) -> list[Position]:
         return [items[number] for number in operator(x).evaluate(numbers).ravel()]
     if isinstance(x.op, Add | Sub) and x.op.bounds == UNBOUNDED:
         left, right = x.inputs[::-1] if isinstance(x.op, Add) and x.inputs[0].is_constant else x.inputs
-        if right.is_constant and left.shape == x.shape:
+        if right.is_constant:
             terms = np.broadcast_to(right.array, x.shape).ravel() * (1 if isinstance(x.op, Add) else -1)
-            pairs = zip(positions_in(left), terms.tolist(), strict=True)
-            return [item._replace(offset=item.offset + term) for item, term in pairs]
+            items, taken = positions_in(left), np.arange(left.type.size).reshape(left.shape)
+            pairs = zip(np.broadcast_to(taken, x.shape).ravel(), terms.tolist(), strict=True)
+            return [items[i]._replace(offset=items[i].offset + term) for i, term in pairs]
     return [Position(x, element, 0) for element in range(x.type.size)]
 
 
