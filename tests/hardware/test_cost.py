@@ -4,6 +4,7 @@ from itertools import pairwise
 
 import pytest
 
+from benchmarks import u85
 from benchmarks.cost_model import FVP, TOLERANCE, ratios
 from npuc.hardware.cost import CostModel
 from npuc.hardware.npus import NPUS, Box, StreamError, round_up
@@ -209,3 +210,9 @@ def test_every_timing_key_changes_the_estimate(tmp_path, key):
 )
 def test_agrees_with_the_fvp(corpus, source, name):
     assert ratios(FVP[source], name)[0] == pytest.approx(1, abs=TOLERANCE)
+
+
+@pytest.mark.corpus
+@pytest.mark.parametrize("source", [x for x in u85.FPGA if x != u85.RESCHEDULED])
+def test_a_u85_agrees_with_the_fpga(corpus, source):
+    assert u85.over_measured(source) == pytest.approx(1, abs=u85.TOLERANCE)
