@@ -71,7 +71,7 @@ class LoopSettings(Section):
         ge=0,
         le=MAX_STEPS,
         description="The most steps to which a loop or a recurrent layer is unrolled. "
-        "By default 64, and more for the .ethosu.tflite alone.",
+        "By default 64, but the .ethosu.tflite is still unrolled.",
     )
     limit: int | None = Field(
         default=None,

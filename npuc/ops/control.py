@@ -127,13 +127,3 @@ def is_counted(node: Node) -> bool:
     if not isinstance(op := node.op, Loop) or not op.ends_at_limit:
         return False
     return node.inputs[0].is_constant and bool(node.inputs[0].array.item()) and is_passed_on(op.regions[0], 0)
-
-
-def most_operators(graph: Graph) -> int:
-    """How many run in one call, on its longest way."""
-    inside = (
-        (op.limit if isinstance(op, Loop) else 1) * max(map(most_operators, op.regions))
-        for node in graph.nodes
-        if isinstance(op := node.op, ControlFlow)
-    )
-    return len(graph.nodes) + sum(inside)

@@ -28,7 +28,7 @@ from npuc.execution.executable import Executable, blaming_npuc
 from npuc.ir import Graph
 from npuc.ir.regions import flattened
 from npuc.ops import Placed
-from npuc.ops.control import ControlFlow, is_counted, most_operators
+from npuc.ops.control import ControlFlow, is_counted
 from npuc.passes.batching import batch
 from npuc.passes.regions import unrolled, with_unique_names
 from npuc.pipeline.cautions import about_data, about_model, idle_in_floats
@@ -75,8 +75,6 @@ from npuc.targets import Target
 
 # What lies beside the arena changes a little with the schedule, so one correction may not be enough.
 _MOST_CORRECTIONS = 3
-# Operators, as of an LSTM of some 150 steps. Code for more would take most of a build's time.
-_QUICKLY_UNROLLED = 4096
 
 
 @dataclass(frozen=True)
@@ -260,8 +258,10 @@ class Phases:
     def unroll_for_micro(
         self, placed: Placed, artifact: Artifact, table: CalibrationTable | None, samples: Samples
     ) -> tuple[Placed, Artifact]:
-        """An .ethosu.tflite holds no loop, so it gets code of its own."""
-        if not self._is_worth_unrolling(artifact.graph):
+        """An .ethosu.tflite holds no loop, so it gets code of its own, unless loops were asked for."""
+        controls = [x for x in flattened(artifact.graph).nodes if isinstance(x.op, ControlFlow)]
+        is_wanted = self.target.has_npu and self.config.loops.unroll is None
+        if not (is_wanted and controls and all(map(is_counted, controls))):
             return placed, artifact
         self.progress.log("Unrolling the loops for the .ethosu.tflite. Set loops.unroll to do without it.")
         quiet = replace(self, progress=Progress(), observer=UNOBSERVED, metrics=())
@@ -315,14 +315,6 @@ class Phases:
         with self.observer.phase("analyse"), np.errstate(all="ignore"), blaming_npuc():
             diagnosis = Diagnoser(config, made, evaluation, suspects, rebuild).run(outcome.failures)
         return replace(outcome, diagnosis=diagnosis)
-
-    def _is_worth_unrolling(self, graph: Graph) -> bool:
-        """Where that is quick, or where the model itself is one for TFLite Micro."""
-        controls = [x for x in flattened(graph).nodes if isinstance(x.op, ControlFlow)]
-        is_wanted = self.target.has_npu and self.config.loops.unroll is None
-        if not (is_wanted and controls and all(map(is_counted, controls))):
-            return False
-        return most_operators(graph) <= _QUICKLY_UNROLLED or self.model.source.file.resolver() is not None
 
     def _generate(self, graph: Graph, table: CalibrationTable | None) -> tuple[Code, Artifact]:
         """A generator knows only the arena, so its budget is cut by whatever else `sram` has to hold."""

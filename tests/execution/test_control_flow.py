@@ -276,6 +276,7 @@ def test_an_lstm_of_300_steps_takes_less_than_twice_the_flash_of_one_of_3(tmp_pa
     short, long = (
         Compiled(
             *recurrent(tmp_path, "LSTM", steps),
+            "loops.unroll=64",
             target="ethos-u55-128",
             check={"simulate": 1},
         )
