@@ -28,6 +28,8 @@ HOW_TO_EXPORT = (
     "'model.pt2')."
 )
 _SCHEMA = 8
+FLOAT32 = 7
+_COMPLEX = (9, 10, 11)
 _STORED: dict[int, Any] = {
     1: np.uint8,
     2: np.int8,
@@ -35,7 +37,7 @@ _STORED: dict[int, Any] = {
     4: np.int32,
     5: np.int64,
     6: np.float16,
-    7: np.float32,
+    FLOAT32: np.float32,
     8: np.float64,
     12: np.bool_,
     13: ml_dtypes.bfloat16,
@@ -72,6 +74,10 @@ class Meta:
     @property
     def dtype(self) -> np.dtype[Any]:
         return computed_as(self.code)
+
+    @property
+    def is_complex(self) -> bool:
+        return self.code in _COMPLEX
 
     @property
     def is_contiguous(self) -> bool:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from npuc.errors import InputError
 from npuc.ir import Array, Shape
 
 
@@ -50,6 +51,18 @@ class View(Tensor):
 
     def write(self, name: str) -> None:
         if self._put is None:
-            raise Unsupported("a write into an expanded tensor")
+            raise Unsupported("a write into an expanded or complex tensor")
         self._base.write(self._put(self._base.name, name))
         self._seen, self._name = self._base.name, name
+
+
+class Complex(Tensor):
+    """Two real tensors, since ONNX computes with no complex ones."""
+
+    def __init__(self, real: Tensor, imaginary: Tensor) -> None:
+        super().__init__("", real.shape, np.dtype(np.complex64))
+        self.real, self.imaginary = real, imaginary
+
+    @property
+    def name(self) -> str:
+        raise InputError("A complex tensor is one of its results. Give its abs() or torch.view_as_real().")

@@ -2,8 +2,9 @@
 
 import inspect
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,8 @@ from npuc.errors import InputError
 from npuc.formats.pt2.archive import Archive, Meta, computed_as
 from npuc.formats.pt2.emitter import Emitter, type_code
 from npuc.formats.pt2.families import ROWS
-from npuc.formats.pt2.tensors import Tensor, Unsupported, View
+from npuc.formats.pt2.families.spectra import on_complex
+from npuc.formats.pt2.tensors import Complex, Tensor, Unsupported, View
 from npuc.ir import Array, Shape, require
 from npuc.limits import MAX_NESTING, MAX_NODES, require_within
 
@@ -53,6 +55,11 @@ class _Translation:
         self.e, self._calls, self._depth = Emitter(()), 0, 0
         # For each thing refused, the modules that use it.
         self._refused: dict[str, dict[str, None]] = defaultdict(dict)
+        self._with_graphs: dict[str, Callable[..., Sequence[str | Tensor]]] = {
+            "cond": self._cond,
+            "while_loop": self._while_loop,
+            **dict.fromkeys(_WRAPPERS, self._wrapped),
+        }
 
     def run(self) -> Translated:
         e, graph, signature = self.e, self._module["graph"], self._module["signature"]
@@ -129,24 +136,26 @@ class _Translation:
                 made = self._call(kind, node["inputs"], scope)
             except Unsupported as error:
                 self._refused[f"{kind} with {error}" if str(error) else kind][label] = None
-                made = ["unknown"] * len(names)
+                made = list(map(_unknown, metas))
             for index, (name, meta) in enumerate(zip(names, metas, strict=True)):
                 scope[name] = _tensor(made[index], meta) if index < len(made) else _Missing(meta, kind, index)
 
     def _call(self, kind: str, inputs: Sequence[Any], scope: Scope) -> Sequence[str | Tensor]:
         is_in_place = kind.endswith("_") and kind not in ROWS
         row = ROWS.get(kind[:-1] if is_in_place else kind)
-        if row is None and kind not in ("cond", *_WRAPPERS):
+        if row is None and kind not in self._with_graphs:
             raise Unsupported
         values = [_argument(x["arg"], scope) for x in inputs]
         if row is None:
-            return self._cond(*values) if kind == "cond" else self._wrapped(values)
+            return self._with_graphs[kind](*values)
         names = (_RENAMED.get(x["name"], x["name"]) for x in inputs)
         arguments = {name: value for name, value in zip(names, values, strict=True) if name not in _PLACES}
         try:
             inspect.signature(row).bind(self.e, **arguments)
         except TypeError:
             raise Unsupported(f"the arguments {', '.join(arguments)}") from None
+        if any(isinstance(x, Complex) for y in values for x in (y if isinstance(y, list) else [y])):
+            return [on_complex(self.e, kind, row, arguments)]
         made = row(self.e, **arguments)
         if not is_in_place or made is arguments["x"]:
             return made if isinstance(made, list) else [made]
@@ -161,26 +170,51 @@ class _Translation:
         require_within(self._depth, MAX_NESTING, "The program", "levels of nested graphs")
         pairs = zip(graph["inputs"], operands, strict=True)
         scope = {name: x for port, x in pairs for name in _tensor_names(port)}
+        call = self.e.stem, self.e.label, self.e.results
         self._nodes(graph, scope)
+        self.e.stem, self.e.label, self.e.results = call
         self._depth -= 1
         return [scope[name] for port in graph["outputs"] for name in _tensor_names(port)]
 
-    def _wrapped(self, values: Sequence[Any]) -> list[Tensor]:
+    def _wrapped(self, *values: Any) -> list[Tensor]:
         """`no_grad` and `autocast` change nothing that npuc keeps."""
         at = next(index for index, x in enumerate(values) if isinstance(x, dict))
         return self._body(values[at], values[at + 1 :])
 
     def _cond(self, condition: Any, then: Any, otherwise: Any, operands: Sequence[Any]) -> list[str]:
-        e = self.e
-        # A view that is out of date has to be made again out here, where both sides see it.
-        fixed = [Tensor(x.name, x.shape, x.dtype) if isinstance(x, Tensor) else x for x in operands]
-        test, call, sides = e.typed(condition, np.dtype(bool)), (e.stem, e.label, e.results), {}
-        for side, graph in (("then_branch", then), ("else_branch", otherwise)):
-            outer, e.nodes = e.nodes, []
-            results = {e.add("Identity", x.name): x for x in self._body(graph, fixed)}
-            sides[side], e.nodes = helper.make_graph(e.nodes, side, [], _declared(results)), outer
-        e.stem, e.label, e.results = call
+        e, fixed = self.e, _fixed(operands)
+        test = e.typed(condition, np.dtype(bool))
+        sides = {
+            side: self._subgraph([], partial(self._body, graph, fixed))
+            for side, graph in (("then_branch", then), ("else_branch", otherwise))
+        }
         return e.add_several(len(e.results), "If", test, **sides)
+
+    def _while_loop(self, test: Any, body: Any, carried: Sequence[Any], others: Sequence[Any]) -> list[str]:
+        """ONNX wants the condition once before the loop, and then at the end of each step."""
+        if not all(isinstance(x, Tensor) for x in carried):
+            raise Unsupported("a carried number that is no tensor")
+        e, first, fixed = self.e, _fixed(carried), _fixed(others)
+
+        def condition(values: Sequence[Tensor]) -> Tensor:
+            (holds,) = self._body(test, [*values, *fixed])
+            return Tensor(e.reshape(holds.name, ()), (), holds.dtype)
+
+        def step() -> list[Tensor]:
+            following = _fixed(self._body(body, [*taken[2:], *fixed]))
+            return [condition(following), *following]
+
+        types = [((), np.dtype(np.int64)), ((), np.dtype(bool)), *((x.shape, x.dtype) for x in first)]
+        taken = [Tensor(e.names.new(f"{e.stem}/carried"), *type) for type in types]
+        operands = "", condition(first).name, *(x.name for x in first)
+        return e.add_several(len(first), "Loop", *operands, body=self._subgraph(taken, step))
+
+    def _subgraph(self, inputs: Sequence[Tensor], build: Callable[[], Sequence[Tensor]]) -> onnx.GraphProto:
+        e = self.e
+        outer, e.nodes = e.nodes, []
+        results = {e.add("Identity", x.name): x for x in build()}
+        inner, e.nodes = e.nodes, outer
+        return helper.make_graph(inner, e.stem, _declared({x.name: x for x in inputs}), _declared(results))
 
 
 class _Missing(Tensor):
@@ -193,6 +227,17 @@ class _Missing(Tensor):
     @property
     def name(self) -> str:
         raise InputError(f"It reads {self._what}, which npuc does not compute. Export it without that.")
+
+
+def _fixed(operands: Sequence[Any]) -> list[Any]:
+    """A view that is out of date has to be made again outside a body, where every body sees it."""
+    return [Tensor(x.name, x.shape, x.dtype) if isinstance(x, Tensor) else x for x in operands]
+
+
+def _unknown(meta: Meta) -> str | Tensor:
+    """Stands for the result of a call that is refused."""
+    part = Tensor("unknown", meta.shape, np.dtype(np.float32))
+    return Complex(part, part) if meta.is_complex else part.name
 
 
 def _tensor(made: str | Tensor, meta: Meta) -> Tensor:

@@ -118,6 +118,39 @@ class Exit(nn.Module):
         return torch.cond(x.sum() > 0, lambda y: y * 2, lambda y: self.late(y), (x,))
 
 
+class Settling(nn.Module):
+    """It takes another number of steps for each row, and none for the last."""
+
+    def __init__(self):
+        super().__init__()
+        self.mix = nn.Linear(4, 4, bias=False)
+
+    def forward(self, x):
+        def is_loud(count, y):
+            return (count < 6) & (y.abs().max() > 0.3)
+
+        def step(count, y):
+            return count + 1, 0.5 * y + 0.2 * self.mix(y).tanh()
+
+        return torch.while_loop(is_loud, step, (torch.tensor(0), x))[::-1]
+
+
+class Spectra(nn.Module):
+    """The first result is made as torchaudio makes a spectrogram."""
+
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("window", torch.hann_window(13))
+
+    def forward(self, sound):
+        bins = torch.stft(sound, 16, 4, 13, self.window, normalized=True, return_complex=True)
+        power = bins.reshape(1, 1, 9, -1)[..., :-1].abs().pow(2)
+        window = torch.hamming_window(8, periodic=False) + torch.hann_window(8)
+        both = torch.stft(sound[0], 8, window=window, center=False, onesided=False, return_complex=True)
+        whole = torch.fft.rfft(sound.view(10, 4), 16, 0, "forward").t()
+        return power, torch.view_as_real(both), whole.real - 2 * whole.imag
+
+
 class Quantized(nn.Module):
     """As PT2E leaves a dense layer."""
 
@@ -149,7 +182,7 @@ class Refused(nn.Module):
         self.fold = nn.Fold((2, 2), 1)
 
     def forward(self, x):
-        return self.fold(x).sort()[0]
+        return self.fold(x).sort()[0], torch.fft.irfft(torch.fft.rfft(x).exp())
 
 
 def rows(*shape):
@@ -165,6 +198,8 @@ CASES = {
     ),
     "streaming": (Streaming, lambda: rows(1, 2, 1)),
     "exit": (Exit, lambda: rows(1, 4) + torch.tensor([2, -2, 2, -2])[:, None, None]),
+    "settling": (Settling, lambda: rows(1, 4) * torch.tensor([1, 3, 99, 0.01])[:, None, None]),
+    "spectra": (Spectra, lambda: rows(1, 40)),
     "quantized": (Quantized, lambda: rows(1, 2, 4)),
     "refused": (Refused, lambda: rows(1, 1, 4)),
 }
