@@ -254,11 +254,12 @@ def _is_box(value: Any) -> bool:
     )
 
 
-_ID = (lambda x: isinstance(x, int | str), "a number")
+_ID = (lambda x: isinstance(x, int | str), "a whole number or text")
+_SIZE = (_is_size, "a number above 0, without quotes")
 _CLASS = (lambda x: isinstance(x, int) and 0 <= x < 2**31, "a whole number from 0")
 _TEXT = (lambda x: isinstance(x, str), "text")
 _COCO_KEYS: dict[str, dict[str, tuple[Callable[[Any], bool], str]]] = {
-    "images": {"id": _ID, "file_name": _TEXT, "width": (_is_size, "a size"), "height": (_is_size, "a size")},
+    "images": {"id": _ID, "file_name": _TEXT, "width": _SIZE, "height": _SIZE},
     "categories": {"id": _CLASS, "name": _TEXT},
     "annotations": {"image_id": _ID, "category_id": _CLASS, "bbox": (_is_box, "[left, top, width, height]")},
 }

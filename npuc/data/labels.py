@@ -5,12 +5,14 @@ import io
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TypeVar
 
+from npuc.data.tables import Row
 from npuc.errors import InputError
 from npuc.files import read_text
+from npuc.limits import MAX_TABLE_BYTES
 
 LABELS_NAME = "labels.csv"
 
@@ -19,8 +21,6 @@ _LABEL_HEADINGS = ("label", "labels", "class")
 TEXT_HEADINGS = ("text", "transcript", "transcription")
 
 T = TypeVar("T")
-
-_Row = tuple[int, list[str]]  # a line number and its cells
 
 
 def read_labels(table: Path, files: Sequence[Path]) -> list[int]:
@@ -49,9 +49,23 @@ def read_column(
     return [labels[file] for file in files]
 
 
+def table_text(table: Path) -> str:
+    return read_text(table, "label table", MAX_TABLE_BYTES, "List only the samples that are given.")
+
+
+def readings_of(text: str, table: Path) -> Iterator[list[Row]]:
+    """The rows, for each delimiter that they may have."""
+    for delimiter in ",;\t|":
+        reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+        try:
+            yield [(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
+        except csv.Error as error:
+            raise InputError(f"{table} is not a valid CSV file: {error}.") from None
+
+
 def has_column(table: Path, headings: Sequence[str]) -> bool:
     """Whether a row has one of them beside that of the files."""
-    rows = (re.split(r"[,;\t|]", line) for line in read_text(table, "label table").split("\n"))
+    rows = (re.split(r"[,;\t|]", line) for line in table_text(table).split("\n"))
     return any(_headed_columns(cells, headings) for cells in rows)
 
 
@@ -95,19 +109,10 @@ def _normal(name: str) -> str:
     return unicodedata.normalize("NFC", name).replace("\\", "/").removeprefix("./")
 
 
-def _read_rows(table: Path, by_name: dict[str, Path]) -> list[_Row]:
+def _read_rows(table: Path, by_name: dict[str, Path]) -> list[Row]:
     """Splits on the delimiter that uncovers the most file names."""
-    text = read_text(table, "label table")
-    try:
-        readings = (_split(text, delimiter) for delimiter in ",;\t|")
-        return max(readings, key=lambda rows: sum(_names_a_file(cells, by_name) for _, cells in rows))
-    except csv.Error as error:
-        raise InputError(f"{table} is not a valid CSV file: {error}.") from None
-
-
-def _split(text: str, delimiter: str) -> list[_Row]:
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-    return [(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
+    readings = readings_of(table_text(table), table)
+    return max(readings, key=lambda rows: sum(_names_a_file(cells, by_name) for _, cells in rows))
 
 
 def _names_a_file(cells: list[str], by_name: dict[str, Path]) -> bool:
@@ -115,7 +120,7 @@ def _names_a_file(cells: list[str], by_name: dict[str, Path]) -> bool:
 
 
 def _find_columns(
-    rows: list[_Row], by_name: dict[str, Path], table: Path, headings: Sequence[str]
+    rows: list[Row], by_name: dict[str, Path], table: Path, headings: Sequence[str]
 ) -> tuple[int, int]:
     """The columns of files and labels. Only a table of two columns can do without a header."""
     for _, cells in rows:

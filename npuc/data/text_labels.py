@@ -1,11 +1,9 @@
 """The texts that samples show, and the symbols that a model reads them in."""
 
-import csv
-import io
 from pathlib import Path
 
 from npuc.data.beside import image_files
-from npuc.data.labels import LABELS_NAME, TEXT_HEADINGS, has_column, read_column
+from npuc.data.labels import LABELS_NAME, TEXT_HEADINGS, has_column, read_column, readings_of, table_text
 from npuc.data.samples import Samples
 from npuc.data.tables import read_small_text
 from npuc.errors import InputError
@@ -29,17 +27,17 @@ def read_texts(samples: Samples, path: Path | None) -> tuple[Path, dict[int, str
 def read_alphabet(path: Path) -> tuple[str, ...]:
     """A symbol a line, or else all on one line."""
     lines = read_small_text(path, "alphabet").rstrip("\n").split("\n")
-    return tuple(lines if len(lines) > 1 else lines[0])
+    # A line of spaces alone is the space.
+    return tuple([line.rstrip(" \t") or line[:1] for line in lines] if len(lines) > 1 else lines[0])
 
 
 def _in_order(table: Path) -> list[str]:
     """The column 'text' if there is such a heading, and otherwise whole lines."""
-    text = read_small_text(table, "label table").rstrip("\n")
-    for delimiter in ",;\t|":
-        try:
-            first, *rows = list(csv.reader(io.StringIO(text), delimiter=delimiter)) or [[]]
-        except csv.Error as error:
-            raise InputError(f"{table} is not a valid CSV file: {error}.") from None
-        for column in (at for at, cell in enumerate(first) if cell.strip().lower() in TEXT_HEADINGS):
-            return ["".join(cells[column : column + 1]) for cells in rows if cells]
+    text = table_text(table).rstrip("\n")
+    for reading in readings_of(text, table):
+        rows = [cells for _, cells in reading if any(cells)]
+        # Further down, a lone word is a text itself.
+        for at, cells in ((at, cells) for at, cells in enumerate(rows) if at == 0 or len(cells) > 1):
+            for column in (index for index, cell in enumerate(cells) if cell.lower() in TEXT_HEADINGS):
+                return ["".join(row[column : column + 1]) for row in rows[at + 1 :]]
     return text.split("\n")

@@ -47,4 +47,4 @@ def class_names(description: dict[str, Any], path: Path | None) -> dict[int, str
     names = dict(enumerate(names)) if isinstance(names, list) else names
     if not isinstance(names, dict) or not all(str(key).isdecimal() and len(str(key)) < 10 for key in names):
         raise InputError(f"In {path}, 'names' has to be a list, or lines such as '0: person'.")
-    return {int(key): str(name) for key, name in names.items()}
+    return {int(key): str(key if name is None else name) for key, name in names.items()}

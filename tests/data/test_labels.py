@@ -1,6 +1,13 @@
+import csv
+import io
+import random
+
+import numpy as np
 import pytest
 
+from npuc.data import InputSpec, load_samples
 from npuc.data.labels import read_labels
+from npuc.data.text_labels import read_alphabet, read_texts
 from npuc.errors import InputError
 
 
@@ -47,3 +54,28 @@ def test_bad_tables(read, text, message):
 def test_a_bare_name_that_two_files_share_labels_neither(read):
     with pytest.raises(InputError, match="no row for 2 of 2"):
         read("0.jpg,1\n", ["cat/0.jpg", "dog/0.jpg"])
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_labels_and_texts_read_back_however_they_are_saved(tmp_path, seed):
+    dice = random.Random(seed)
+    texts = ["".join(dice.choices('ab é,;"|<', k=5)).join("xy") for _ in range(4)]
+    labels, names = [dice.randrange(1000) for _ in texts], [f"{i}.png" for i in range(4)]
+    order, case = dice.sample(range(3), 3), dice.choice([str.lower, str.upper, str.title])
+    rows = [list(map(case, ("file", "label", "text"))), *zip(names, labels, texts, strict=True)]
+    writer = csv.writer(table := io.StringIO(), delimiter=dice.choice(",;\t|"))
+    writer.writerows([["Set 2"]] * dice.randrange(2))
+    for row in rows:
+        writer.writerows([[row[at] for at in order], *dice.choice([[], [[]], [["", "", ""]]])])
+    (path := tmp_path / "labels.csv").write_bytes(
+        table.getvalue().encode(dice.choice(["utf-8", "utf-8-sig", "utf-16", "cp1252"]))
+    )
+    assert read_labels(path, [tmp_path / name for name in names]) == labels
+    np.save(tmp_path / "x.npy", np.zeros((4, 2), np.float32))
+    samples = load_samples(tmp_path / "x.npy", [InputSpec("x", (1, 2), np.dtype(np.float32), False)])
+    assert read_texts(samples, path) == (path, dict(enumerate(texts)))
+
+
+def test_only_a_line_of_spaces_is_the_space_of_an_alphabet(tmp_path):
+    (tmp_path / "keys.txt").write_bytes(b"a \r\n \r\n b\t\r\n")
+    assert read_alphabet(tmp_path / "keys.txt") == ("a", " ", " b")

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import soundfile
 
-from npuc.data import InputSpec, Preprocess, load_samples
+from npuc.data import InputSpec, Preprocess, load_samples, recordings
 from npuc.errors import InputError
 
 PCM = np.arange(1, 11, dtype=np.int16) * 1024
@@ -110,3 +110,45 @@ def test_tables_whose_columns_differ_in_order(tmp_path):
     with pytest.raises(InputError, match=r"b\.csv has its columns in another order than a\.csv"):
         load(tmp_path, (1, 2))
     assert load(tmp_path, (1, 2), columns=["ax", "ay"])[0].tolist() == [[1, 2], [1, 2]]
+
+
+@pytest.mark.parametrize(
+    "above",
+    [
+        "# time,ax,ay\n",
+        "# Logger 2\n#time ax ay\n",
+        "Walking\n,,\n\nTime,AX,AY\n",
+        ",Acceleration,\ntime,ax,ay\n",
+        "sep=,\ntime,ax,ay\n",
+    ],
+)
+def test_the_headings_are_found_among_titles_and_comments(tmp_path, above):
+    (tmp_path / "a.csv").write_text(above + "0,1,2\n1,3,4\n2,5,6\n")
+    assert load(tmp_path, (1, 6))[0].tolist() == [[1, 2, 3, 4, 5, 6]]
+
+
+def test_a_comment_of_another_width_is_no_heading(tmp_path):
+    (tmp_path / "a.csv").write_text("# time of the walk\n1,2\n3,4\n")
+    assert load(tmp_path, (1, 4))[0].tolist() == [[1, 2, 3, 4]]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("ax,ay\ng,g\n1,2\n", "line 2: 'g' is not a number.* titles or units"),
+        ("ax;ay\n0,5;1\n1.024;2\n", "line 3: the point in '1.024' may mark thousands"),
+    ],
+)
+def test_a_row_that_may_be_misread_is_refused(tmp_path, text, message):
+    (tmp_path / "a.csv").write_text(text)
+    with pytest.raises(InputError, match=message):
+        load(tmp_path, (1, 2))
+
+
+@pytest.mark.parametrize("suffix", ["wav", "csv"])
+def test_too_many_windows_are_refused(tmp_path, monkeypatch, suffix):
+    monkeypatch.setattr(recordings, "MAX_WINDOWS", 8)
+    soundfile.write(tmp_path / "a.wav", PCM, 8000)
+    np.savetxt(tmp_path / "a.csv", PCM)
+    with pytest.raises(InputError, match=r"9 samples.*Give a longer hop"):
+        load(tmp_path / f"a.{suffix}", (1, 2), long="frame", hop=1)

@@ -14,14 +14,19 @@ import pytest
 from onnx import helper
 from PIL import Image
 
+import npuc
 from npuc import limits
+from npuc.data.labels import read_labels
 from npuc.data.npy import list_arrays
+from npuc.data.tables import read_table
+from npuc.data.text_labels import read_alphabet
 from npuc.errors import InputError
 from npuc.files import read_file
 from npuc.formats import weight_count
 from npuc.formats.onnx import read_onnx
 from npuc.formats.onnx.growth import foreseen_shape
 from npuc.formats.tflite.reader import read_tflite
+from npuc.targets import load_target
 from tests.formats.onnx.models import ints, model, node, random, save, single
 
 IMAGE = (1, 1, 2, 2)
@@ -142,6 +147,27 @@ def test_a_huge_file_and_a_huge_weight_file(tmp_path):
     (tmp_path / "model.onnx").write_bytes(proto.SerializeToString())
     with refused_cheaply("weight files"):
         read_onnx(tmp_path / "model.onnx", {})
+
+
+@pytest.mark.parametrize(
+    ("name", "limit", "read"),
+    [
+        ("vela.ini", limits.MAX_INI_BYTES, load_target),
+        ("board.yaml", limits.MAX_SETTINGS_BYTES, load_target),
+        ("net.pipeline.json", limits.MAX_SETTINGS_BYTES, npuc.inspect),
+        ("probe.log", limits.MAX_LOG_BYTES, lambda x: npuc.tune(x, "ethos-u55-128", x.with_name("a.yaml"))),
+        ("labels.csv", limits.MAX_TABLE_BYTES, lambda x: read_labels(x, [x.with_name("a.png")])),
+        ("walk.csv", limits.MAX_TABLE_BYTES, lambda x: read_table(x, "data file")),
+        ("keys.txt", limits.MAX_TABLE_BYTES, read_alphabet),
+        ("model.pt2", limits.MAX_FILE_BYTES, npuc.inspect),
+        ("model.npu", limits.MAX_FILE_BYTES, npuc.load),
+    ],
+)
+def test_each_kind_of_file_is_refused_unread(tmp_path, name, limit, read):
+    with (tmp_path / name).open("wb") as file:
+        file.truncate(limit + 1)
+    with refused_cheaply(f"{name}.*the limit is {limit:,}"):
+        read(tmp_path / name)
 
 
 def test_an_array_header_that_unpacks_to_a_great_length(tmp_path):
