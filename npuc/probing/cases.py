@@ -72,7 +72,7 @@ def make_probe(target: Target, progress: Progress) -> Probe:
         replace(_case(name, _compiled(make(), careful, goal)), held_out=held_out)
         for name, (make, goal, held_out) in progress.track(TIMED_GRAPHS.items(), len(TIMED_GRAPHS), "Timings")
     ]
-    return Probe(tuple(uses), (*timings, *_copy_cases(target, timings[0].stream.npu)))
+    return Probe(tuple(uses), (*timings, *copy_cases(target, timings[0].stream.npu)))
 
 
 def noise(count: int) -> bytes:
@@ -112,7 +112,7 @@ def _case(name: str, program: Program) -> Case:
     return Case(name, payload, constants, program.arena_bytes, program.fast_bytes)
 
 
-def _copy_cases(target: Target, npu: Npu) -> Iterator[Case]:
+def copy_cases(target: Target, npu: Npu) -> Iterator[Case]:
     """Copies alone tell a memory's latency from its bandwidth."""
     writable = [Region.ARENA, Region.FAST] if target.fast else [Region.ARENA]
     routes = [(Region.CONSTANTS, writable[-1]), (writable[-1], writable[-1]), *permutations(writable, 2)]

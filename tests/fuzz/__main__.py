@@ -5,7 +5,9 @@ Each case has a process of its own, so that a crash or a hang is a finding like 
 
 import argparse
 import gc
+import importlib
 import os
+import pkgutil
 import random
 import resource
 import shutil
@@ -16,13 +18,16 @@ from collections import Counter
 from contextlib import chdir
 from pathlib import Path
 
+from npuc import __path__ as npuc_path
 from npuc.cli import main as npuc
-from tests.fuzz.cases import CASES, make_sound_files
+from tests.fuzz.cases import CASES
+from tests.fuzz.originals import write_originals
 
 _CPU_SECONDS, _WALL_SECONDS, _BYTES = 20, 300, 2**32
 _OUTCOMES = {0: "accepted", 1: "failed a check", 2: "refused"}
 # Behind a checksum that fits, a changed program cannot be told from one that npuc got wrong.
-_VERDICT, _VERIFIED = "Fault in npuc: The program and the numpy executor differ", ("artifact", "stream")
+_VERDICT = "Fault in npuc: The program and the numpy executor differ"
+_VERIFIED = ("artifact", "control_flow", "stream", "u85_stream")
 
 
 def _child(case, seed):
@@ -67,6 +72,18 @@ def _outcome(case, seed):
     return "FAULT"
 
 
+def _children_seconds():
+    times = os.times()
+    return times.children_user + times.children_system
+
+
+def _load_every_module():
+    """Or each child would. The GPU's need an extra."""
+    for module in pkgutil.walk_packages(npuc_path, "npuc."):
+        if not module.name.startswith(("npuc.__main__", "npuc.execution.gpu.")):
+            importlib.import_module(module.name)
+
+
 def main():
     parser = argparse.ArgumentParser("python -m tests.fuzz")
     parser.add_argument("readers", nargs="*", metavar="READER", help=f"{', '.join(CASES)}; by default all")
@@ -75,11 +92,14 @@ def main():
     seeds, faults = range(*map(int, options.seeds.split(":"))), 0
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
         os.environ["NPUC_CACHE"] = str(Path(folder, "cache"))
-        make_sound_files()
+        write_originals()
+        _load_every_module()
         gc.freeze()  # or each child would copy every page that its collector visits
         for name in options.readers or CASES:
+            start = _children_seconds()
             seen = Counter(_outcome(CASES[name], seed) for seed in seeds)
-            print(f"{name}: {', '.join(f'{count} {outcome}' for outcome, count in sorted(seen.items()))}")
+            counts = ", ".join(f"{count} {outcome}" for outcome, count in sorted(seen.items()))
+            print(f"{name}: {counts}, in {_children_seconds() - start:.0f} s of CPU")
             faults += seen["FAULT"]
     return 1 if faults else 0
 

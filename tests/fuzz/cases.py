@@ -1,108 +1,23 @@
-"""Sound files, and for each reader a case: it writes a damaged copy, and gives the commands that read it."""
+"""For each reader a case: it writes a damaged copy, and gives the commands that read it."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
-import numpy as np
-import onnx
 import soundfile
 
 import npuc
 from npuc.artifact import load_artifact
 from npuc.artifact.container import pack, unpack
-from npuc.ir.json_form import to_json
-from npuc.ir.text_form import to_text
-from tests.formats.onnx.models import ints, model, node, random
+from npuc.artifact.control import format_version
+from tests.formats.onnx.models import random
 from tests.formats.pt2.saved import members_of, saved, unpacked, zipped
 from tests.fuzz import damage
+from tests.fuzz.originals import PROBED, QUICK, SAMPLES
 
-SAMPLES = Path(__file__).parents[2] / "samples"
-QUICK = ["--set", "quantize.refine=off"]
-CONFIG = """\
-model: model.onnx
-data: data.npy
-target: ethos-u55-128
-goal: speed
-precision: int8
-batch: 1
-sram: 32KiB
-opt_level: 1
-input_shape:
-  x: [1, 2, 6, 6]
-gates: &gates
-  sqnr_db: 1.5
-  top1_agreement: 0.1
-interface:
-  layout: channels_last
-check:
-  consecutive: false
-"""
-
-
-VELA_INI = """\
-[System_Config.Board]
-core_clock=400e6
-axi0_port=Sram
-axi1_port=Dram
-Sram_burst_length=32
-Dram_clock_scale=0.25
-Dram_read_latency=64
-[Memory_Mode.Parent]
-const_mem_area=Axi1
-arena_mem_area=Axi1
-[Memory_Mode.Child]
-inherit=Memory_Mode.Parent
-arena_cache_size=65536
-"""
-
-
-def _network():
-    nodes = [
-        node("Conv", ["x", "w", "b"], ["c"], pads=[1, 1, 1, 1], strides=[1, 1], group=1),
-        node("LeakyRelu", ["c"], ["r"], alpha=0.1),
-        node("MaxPool", ["r"], ["p"], kernel_shape=[2, 2], strides=[2, 2]),
-        node("Resize", ["p", "", "scales"], ["u"], mode="nearest"),
-        node("Add", ["u", "r"], ["a"]),
-        node("Pad", ["a", "pads"], ["e"]),
-        node("GlobalAveragePool", ["e"], ["g"]),
-        node("Reshape", ["g", "shape"], ["f"]),
-        node("Tile", ["row", "repeats"], ["bias"]),
-        node("Gemm", ["f", "m", "bias"], ["l"], transB=1),
-        node("Softmax", ["l"], ["y"], axis=1),
-    ]
-    constants = {
-        "w": random(4, 2, 3, 3),
-        "b": random(4),
-        "scales": np.float32([1, 1, 2, 2]),
-        "pads": ints(0, 0, 1, 0, 0, 0, 0, 1),
-        "shape": ints(1, -1),
-        "row": random(2),
-        "repeats": ints(2),
-        "m": random(4, 4),
-    }
-    return model(nodes, {"x": ("n", 2, 6, 6)}, constants)
-
-
-def make_sound_files():
-    """In the current folder. This also loads most of what the cases need, which they then inherit."""
-    onnx.save(_network(), "model.onnx")
-    onnx.save(model([node("Relu", ["x"], ["y"])], {"x": (1, 36, 2)}), "signal.onnx")
-    np.save("data.npy", random(6, 2, 6, 6))
-    np.save("one.npy", random(1, 2, 6, 6))
-    Path("config.yaml").write_text(CONFIG)
-    Path("vela.ini").write_text(VELA_INI)
-    npuc.calibrate("model.onnx", data="data.npy", output="table.json")
-    settings = {"data": "data.npy", "sets": QUICK[1:], "no_gate": True}
-    npuc.compile("model.onnx", output="npu.npu", **settings)
-    npuc.compile("model.onnx", output="cpu.npu", target="cortex-m55", **settings)
-    npuc.split("model.onnx", over=["cortex-m55"] * 2, output="net.pipeline.json", **settings)
-    npuc.export("npu.npu", format="tflite", output="model.tflite")
-    npuc.compile("model.tflite", output="vela.npu", codegen="vela", sets=QUICK[1:])
-    shutil.copy(SAMPLES / "digits.tflite", "float.tflite")
-    graph = load_artifact(Path("npu.npu")).graph
-    Path("graph.txt").write_text(to_text(graph))
-    Path("graph.json").write_text(to_json(graph))
+# For a case that is not about the model.
+_BRIEF = ["--set", "schedule.effort=quick", "--set", "check.analysis=off"]
 
 
 def _damaged(dice, name, *ways):
@@ -113,36 +28,56 @@ def _compile(*arguments):
     return [["compile", *arguments, *QUICK, "-o", "out/model.npu"]]
 
 
-def _uses(dice):
+def _uses(dice, model="model.onnx", data="one.npy"):
     exports = (
         ["export", "bad", "--format", form, "-o", f"out/{form}"] for form in ("tflite", "onnx", "pte", "c")
     )
     others = [
         *exports,
-        ["verify", "bad", "model.onnx", "--data", "one.npy"],
+        ["verify", "bad", model, "--data", data],
         ["diff", "npu.npu", "bad"],
         ["inspect", "bad", "--layers", "--memory", "--disassemble"],
     ]
-    return [["run", "bad", "--data", "one.npy", "-o", "out/results.npz"], dice.choice(others)]
+    return [["run", "bad", "--data", data, "-o", "out/results.npz"], dice.choice(others)]
+
+
+def _damaged_section(dice, name, tags=None):
+    container = unpack(Path(name).read_bytes())
+    tag = dice.choice(tags or [tag for tag, content in container.sections.items() if content])
+    content = container.sections[tag]
+    way = damage.in_json if content.startswith(b'{"') else damage.in_bytes
+    sections = {**container.sections, tag: way(dice, content)}
+    version = format_version(load_artifact(Path(name)).program)
+    Path("bad").write_bytes(pack(container.accelerator, sections, version=version))
 
 
 def artifact(dice):
-    container = unpack(Path(dice.choice(["npu.npu", "cpu.npu"])).read_bytes())
-    tag = dice.choice([tag for tag, content in container.sections.items() if content])
-    content = container.sections[tag]
-    way = damage.in_json if content.startswith(b'{"') else damage.in_bytes
-    Path("bad").write_bytes(pack(container.accelerator, {**container.sections, tag: way(dice, content)}))
+    _damaged_section(dice, dice.choice(["npu.npu", "cpu.npu"]))
     return _uses(dice)
 
 
-def stream(dice):
-    path = Path(dice.choice(["npu.npu", "vela.npu"]))
+def control_flow(dice):
+    name = dice.choice(["branch", "loop"])
+    _damaged_section(dice, f"{name}.npu", ["PROG", "PROG", "GRPH"])
+    return _uses(dice, f"{name}/model.onnx", f"{name}.npy")
+
+
+def _damaged_stream(dice, native, by_vela):
+    path = Path(dice.choice([native, by_vela]))
     container, payload = unpack(path.read_bytes()), load_artifact(path).program.steps[0].payload
     constants = bytearray(container.sections["CNST"])
     changed = damage.in_bytes(dice, constants[payload.offset : payload.end])
     constants[payload.offset : payload.offset + len(changed)] = changed
     Path("bad").write_bytes(pack(container.accelerator, {**container.sections, "CNST": bytes(constants)}))
-    return [["inspect", "bad", "--disassemble"], *_uses(dice)[: path.stem == "npu"]]
+    return [["inspect", "bad", "--disassemble"], *_uses(dice)[: path.name == native]]
+
+
+def stream(dice):
+    return _damaged_stream(dice, "npu.npu", "vela.npu")
+
+
+def u85_stream(dice):
+    return _damaged_stream(dice, "u85.npu", "u85_vela.npu")
 
 
 def table(dice):
@@ -166,10 +101,10 @@ def config(dice):
 def vela_configuration(dice):
     _damaged(dice, "vela.ini", damage.in_text, damage.in_text, damage.in_bytes)
     shutil.copy("bad", "bad.ini")
-    return _compile("model.tflite", "--target", "bad.ini:ethos-u65-256::Child")
+    return _compile("model.tflite", "--target", "bad.ini:ethos-u65-256::Child", *_BRIEF)
 
 
-def serial_log(dice):
+def profile_log(dice):
     digest = npuc.inspect("npu.npu")["program_sha256"]
     lines = [f"begin version=1 program={digest}", "step index=0 runs=1 npu=20 cpu=30", "end sum=51 passed=1"]
     Path("serial.log").write_text("".join(f"npuc-profile {line}\n" for line in lines))
@@ -177,10 +112,34 @@ def serial_log(dice):
     return [["inspect", "npu.npu", "--profile", "bad"]]
 
 
+def probe_log(dice):
+    _damaged(dice, "probe.log", damage.in_text, damage.in_text, damage.in_bytes)
+    if dice.random() < 0.5:
+        content = Path("bad").read_bytes()
+        total = sum(map(int, re.findall(rb"(?:cycles|wrong_bytes)=(\d+)", content)))
+        Path("bad").write_bytes(re.sub(rb"sum=\d+", b"sum=%d" % (total % 2**32), content))
+    return [["tune", "bad", "--target", PROBED, "-o", "out/board.yaml"]]
+
+
 def manifest(dice):
     _damaged(dice, "net.pipeline.json", damage.in_json, damage.in_json, damage.in_text, damage.in_bytes)
     shutil.copy("bad", name := "bad.pipeline.json")
     return [["inspect", name], ["run", name, "--data", "one.npy", "-o", "out/results.npz"]]
+
+
+def labels(dice):
+    kind, name = dice.choice(
+        [
+            ("classification", "images/labels.csv"),
+            ("text", "images/labels.csv"),
+            ("text", "alphabet.txt"),
+            ("segmentation", "masks/0.png"),
+        ]
+    )
+    shutil.copytree("intact", "set", dirs_exist_ok=True)
+    _damaged(dice, f"set/{name}", damage.in_bytes, *[damage.in_text] * (kind != "segmentation"))
+    shutil.copy("bad", f"set/{name}")
+    return [["verify", f"{kind}.npu", f"{kind}.onnx", "--data", "set/images"]]
 
 
 def box_labels(dice):
@@ -196,7 +155,15 @@ def box_labels(dice):
     is_coco = name.endswith(".json")
     _damaged(dice, name, damage.in_json if is_coco else damage.in_text, damage.in_text, damage.in_bytes)
     shutil.copy("bad", name)
-    return _compile("-c", "shapes/npuc.yaml", "--no-gate", *["--set", f"task.labels={name}"] * is_coco)
+    return _compile(
+        "-c",
+        "shapes/npuc.yaml",
+        "--no-gate",
+        "--target",
+        "cortex-m55",
+        *_BRIEF,
+        *["--set", f"task.labels={name}"] * is_coco,
+    )
 
 
 def recording(dice):
@@ -233,13 +200,17 @@ CASES = {
     case.__name__: case
     for case in (
         artifact,
+        control_flow,
         stream,
+        u85_stream,
         table,
         ir,
         config,
         vela_configuration,
-        serial_log,
+        profile_log,
+        probe_log,
         manifest,
+        labels,
         box_labels,
         recording,
         onnx_model,
