@@ -1,3 +1,4 @@
+import json
 import re
 
 from docs import make_config, make_operators
@@ -34,3 +35,19 @@ def test_every_link_leads_to_a_file_or_a_heading():
 def test_the_index_lists_every_page():
     index = ROOT / "docs/README.md"
     assert {index, *(file for file, _ in links(index))} == set(ROOT.glob("docs/**/*.md"))
+
+
+def named(page):
+    """The words that a page sets in code."""
+    return set(re.findall(r"\w[\w-]*", " ".join(re.findall(r"`([^`\n]+)`", (ROOT / page).read_text()))))
+
+
+def test_the_manual_names_every_pass(npuc_cli):
+    steps = {line.split()[0] for line in npuc_cli("opt", "--list-passes").stdout.splitlines()[1:]}
+    assert steps - named("docs/internals/passes.md") == set()
+
+
+def test_the_manual_names_every_key_of_the_report(npuc_cli, samples):
+    report = json.loads(npuc_cli("compile", samples / "digits.onnx", "--json").stdout)
+    keys = {*report, *report["outputs"][0], *report["layers"][0]}
+    assert keys - named("docs/reference/report.md") == set()

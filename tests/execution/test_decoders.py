@@ -116,7 +116,7 @@ def test_the_c_of_the_guide_tells_the_executors_tokens(tmp_path):
     built = Compiled(exported(tmp_path), text(), f"cache.context={CONTEXT}", state=PAIRS, precision="int8")
     folder = export(built.path.rename(tmp_path / "decoder.npu"), tmp_path / "c")
     (folder / "main.c").write_text(
-        re.findall(r"```c\n(.*?)```", (ROOT / "docs/guide/start.md").read_text(), re.DOTALL)[-1]
+        re.findall(r"```c\n(.*?)```", (ROOT / "docs/guide/decoders.md").read_text(), re.DOTALL)[-1]
     )
     session, tokens = npuc.load(tmp_path / "decoder.npu", engine="executor"), [1]
     for position in range(CONTEXT):
