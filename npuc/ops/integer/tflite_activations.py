@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,6 +16,8 @@ from npuc.primitives import Load, Rounding, Scale, Store, tables
 from npuc.primitives.fixedpoint import rescale
 
 _INT8, _INT16 = Store.whole(DType.INT8), Store.whole(DType.INT16)
+# The levels between two entries of a 16-bit table.
+_SEGMENT = 128
 
 # The only encodings in which these kernels give their results.
 FIXED_RESULTS = {
@@ -55,13 +58,21 @@ def lower_16_bits(b: Builder, name: str, x: Node, source: TensorType, result: Te
 
 def logistic_16_bits(b: Builder, x: Node, scale: float) -> Node:
     """TFLite Micro's logistic of a lowered int16 tensor with this scale, in steps of 2**-15."""
-    steps = _to_table_steps(scale, (2**-12,))
-    return _interpolate_logistic(b, x, steps, 9, 0x7FFF << 10, 10, Store.whole(DType.INT16, 2**14))
+    i32, steps, bits = Int32(b), _to_table_steps(scale, (2**-12,)), 9
+    # Only an input that reaches the last segment needs another table than tanh's.
+    is_reached = steps.multiplier * 2**15 >> steps.shift >= 255 << bits
+    line = _logistic_line(b, x, steps, bits, 0xFFFE if is_reached else 0xFFFF)
+    rise = _floored(i32, i32.apply("mul", *line.factors), bits, _INT16)
+    size = i32.apply("add", rise, line.intercept, shift=1, store=_INT16)
+    return line.signed(b, size, Store.whole(DType.INT16, 2**14))
 
 
 def tanh_16_bits(b: Builder, x: Node, scale: float) -> Node:
     """TFLite Micro's tanh of a lowered int16 tensor with this scale, in steps of 2**-15."""
-    return _interpolate_logistic(b, x, _to_table_steps(scale, (2**-12, 2**-11)), 8, 0xFFFF << 8, 8, _INT16)
+    i32, bits = Int32(b), 8
+    line = _logistic_line(b, x, _to_table_steps(scale, (2**-12, 2**-11)), bits, 0xFFFF)
+    rise = i32.apply("mul", *line.factors, shift=bits, store=_INT16)
+    return line.signed(b, i32.apply("add", rise, line.intercept, store=_INT16), _INT16)
 
 
 def _to_table_steps(scale: float, special: tuple[float, ...]) -> Scale:
@@ -73,24 +84,57 @@ def _to_table_steps(scale: float, special: tuple[float, ...]) -> Scale:
     return Scale(int(factor), shift, Rounding.NATURAL)
 
 
-def _interpolate_logistic(
-    b: Builder, x: Node, scale: Scale, bits: int, last: int, shift: int, store: Store
-) -> Node:
-    """The table at the rescaled input's size, with `bits` more fraction bits, less its middle and shifted.
+class _Line(NamedTuple):
+    """The segment of the logistic, less its middle, on which the size of each input falls."""
 
-    Rounding before the sign is put on takes ties away from zero. Few 32-bit tensors exist at a time.
-    """
+    # Their product is the slope times that size.
+    factors: tuple[Node, Node]
+    intercept: Node
+    # The input's sign, times `gain`.
+    sign: Node
+    gain: int
+
+    def signed(self, b: Builder, size: Node, store: Store) -> Node:
+        """Rounding before the sign is put on takes ties away from zero."""
+        return b.add(
+            prim.Elementwise("mul", (Load(), Load()), Scale.of(1 / self.gain), store), size, self.sign
+        )
+
+
+def _logistic_line(b: Builder, x: Node, scale: Scale, bits: int, last: int) -> _Line:
+    """A segment has 2**bits steps of the rescaled input. The last is flat, at the level `last`."""
     i32, entries = Int32(b), tables.logistic_entries()
-    sign = b.add(prim.Rescale(0, Scale(), Store(DType.INT16, 0, -1, 1)), x)
-    multiplier = b.constant(np.full((1,) * x.rank, scale.multiplier, np.int16))
-    size = i32.apply("mul", i32.apply("mul", x, multiplier, shift=scale.shift), _widened(b, sign))
-    # Taking half a segment away first turns the rounding shift into a truncating one. The last is flat.
-    index = i32.apply("sub", size, (128 << bits) + (1 << bits - 1), shift=bits, store=_INT8)
     slopes = np.append(np.diff(entries), 0)
-    intercepts = np.append(entries[:-1] << bits, last) - slopes * (np.arange(256) << bits) - (2**15 << bits)
-    rise = i32.apply("mul", size, b.add(prim.Table(), index, b.constant(slopes.astype(np.int32))))
-    intercept = b.add(prim.Table(), index, b.constant(intercepts.astype(np.int32)))
-    return i32.apply("mul", i32.apply("add", rise, intercept, shift=shift, store=_INT16), sign, store=store)
+    intercepts = np.append(entries[:-1], last) - slopes * np.arange(len(slopes)) - 2**15
+    gain, rest = divmod(scale.multiplier, 1 << scale.shift)
+    # A small whole factor, as an LSTM has, can ride on the sign. Nearly all tensors then have 16 bits.
+    is_whole = not rest and gain * slopes.max() <= _INT16.high
+    gain = gain if is_whole else 1
+    sign = b.add(prim.Rescale(0, Scale(gain), Store(DType.INT16, 0, -gain, gain)), x)
+    if is_whole:
+        size = i32.apply("mul", x, sign)
+    else:
+        multiplier = b.constant(np.full((1,) * x.rank, scale.multiplier, np.int16))
+        size = i32.apply("mul", i32.apply("mul", x, multiplier, shift=scale.shift), _widened(b, sign))
+    slope, intercept = _from_one_table(b, _floored(i32, size, bits, _INT8, less=128), slopes, intercepts)
+    factors = (x, i32.apply("mul", slope, sign, store=_INT16)) if is_whole else (size, _widened(b, slope))
+    return _Line(factors, intercept, sign, gain)
+
+
+def _floored(i32: Int32, x: Node, bits: int, store: Store, less: int = 0) -> Node:
+    """x // 2**bits - less. Taking half a step away first turns the rounding shift into a truncating one."""
+    return i32.apply("sub", x, (less << bits) + (1 << bits - 1), shift=bits, store=store)
+
+
+def _from_one_table(b: Builder, index: Node, lower: Array, upper: Array) -> tuple[Node, Node]:
+    """Both entries at an int8 index. As the halves of one table, they stay in the NPU from step to step."""
+    assert lower[-1] == upper[0], "the halves share the middle entry"
+    table = b.constant(np.pad(np.append(lower, upper[1:]), 1, "edge").astype(np.int16))
+    first, second = (
+        b.add(prim.Table(), b.add(prim.Rescale(origin, Scale(_SEGMENT), _INT16), index), table)
+        for origin in (_INT8.high, _INT8.low)
+    )
+    return first, second
 
 
 def _rsqrt_16_bits(b: Builder, x: Node, scale: float, result_scale: float) -> Node:
