@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection
 from dataclasses import dataclass
+from functools import reduce
 
 from npuc.ir import Graph, Node
 
@@ -38,12 +39,31 @@ def choose_order(graph: Graph, on_cpu: Collection[Node], width: int, trials: int
             if prefix.done not in best or prefix.rank < best[prefix.done].rank:
                 best[prefix.done] = prefix
         beam = sorted(best.values(), key=lambda prefix: prefix.rank)[:width]
-    found: _Prefix | None = beam[0] if beam[0].rank[:2] < given.rank[:2] else given
+    late = reduce(search.extend, _just_in_time(graph), search.start)
+    found: _Prefix | None = min(given, beam[0], late, key=lambda prefix: prefix.rank[:2])
     order = []
     while found and found.last:
         order.append(found.last)
         found = found.before
     return tuple(reversed(order))
+
+
+def _just_in_time(graph: Graph) -> list[Node]:
+    """Each operator's longest chain of operands first, and side branches only then.
+
+    A beam is too narrow to find this for an unrolled cell, whose steps' inputs are all ready from the start.
+    """
+    depths: dict[Node, int] = {}
+    for node in graph.nodes:
+        depths[node] = 1 + max((depths.get(x, 0) for x in node.inputs), default=0)
+    order: dict[Node, None] = {}
+    pending = [x for x in reversed(graph.nodes) if not graph.users[x]]
+    while pending:
+        if missing := [x for x in pending[-1].inputs if x in depths and x not in order]:
+            pending.append(max(missing, key=depths.__getitem__))
+        else:
+            order[pending.pop()] = None
+    return list(order)
 
 
 class _Search:

@@ -11,7 +11,7 @@ from npuc.backend.costs import Costs
 from npuc.calibration.ranges import calibrate
 from npuc.formats.onnx.writer import write_onnx
 from npuc.ir import DType, Quant
-from npuc.passes.savings.siblings import merge_siblings
+from npuc.passes.savings.siblings import find_siblings, merge_siblings
 from npuc.quant import quantize
 from npuc.quant.refine.siblings import share_ranges
 from tests.backend.native.harness import on_npu
@@ -105,6 +105,21 @@ def unrolled(steps):
 
 def test_the_input_projections_of_unrolled_steps_merge():
     assert len(widths(merged_for_less(unrolled(6)))) == 1 + 5
+
+
+def test_neighbouring_steps_merge_whatever_their_order_in_the_file():
+    """Converters sort them by name. Merged so, the results of all steps would exist at once."""
+    net, steps = Layers((1, 32, 1, 16)), range(32)
+    model, recur = net.conv(net.x, 256), caller(net)
+    net.b.nodes.remove(model)
+    rows = {step: net.add(ops.Slice((0, step, 0, 0), (1,) * 4, (1, 1, 1, 16)), net.x) for step in steps}
+    gates = {step: net.add(model.op, rows[step], *model.inputs[1:]) for step in sorted(steps, key=str)}
+    state = rows[0]
+    for step in steps:
+        part = net.add(ops.Slice((0,) * 4, (1,) * 4, state.shape), gates[step])
+        state = net.add(ops.Add(), part, recur(state))
+    first, _ = find_siblings(net.finish(state), lambda _: None)
+    assert first.layers == tuple(gates[step] for step in range(16))
 
 
 def test_thousands_of_nodes_take_little_time():

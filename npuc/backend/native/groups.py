@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import accumulate, pairwise
+from itertools import accumulate, groupby, pairwise
 from typing import NamedTuple
 
 from npuc.artifact import Region, aligned
@@ -90,6 +90,10 @@ class Options:
         self.floor = max(self._carried[0], self._carried[-2], sum(map(self.size, walker.network.inputs)))
         self._spills = any(not self.size(storage) and not storage.shared for storage in self._usage)
         shared = {i for i, step in enumerate(self._steps) if step in tuner.leaders}
+        leaders = (tuner.leaders.get(x, x) if isinstance(x, Layer) else x for x in self._steps)
+        runs = (list(run) for _, run in groupby(leaders))
+        # For each step, how many in a row have its weights.
+        self._sharers = [len(run) for run in runs for _ in run]
         self._paired = {i for i in range(len(self._steps)) if walker.can_pair(i) and not {i, i + 1} & shared}
         self._singles = [self._single(start) for start in range(len(self._steps))]
         # The least memory in which each stretch of steps can run, however it is grouped.
@@ -217,10 +221,10 @@ class Options:
         if spent and self._usage[output].first == start:
             return [options[0]._replace(memory=memory - self.size(output), in_place=True)]
         if layer in self.tuner.leaders:
-            # Slices would each be another stream. Consecutive layers use one buffer, which the first fills.
+            # Slices would each be another stream. Consecutive layers use one buffer, and share its cost.
             whole = self._sliced(Group(start, start + 1, layer.rows, (start,)), layer, memory, self.work)
-            filled = whole._replace(copied=0, first_copy=0, largest_copy=0)
-            options.append(filled if self._follows_same_weights(start) else whole)
+            share = whole.copied // self._sharers[start]
+            options.append(whole._replace(copied=share, first_copy=share, largest_copy=share))
         elif layer.weights:
             # A stream that the NPU writes is in one piece.
             depth = 0 if layer.stream_block_depth else layer.output.shape[2]
@@ -228,10 +232,6 @@ class Options:
                 group = Group(start, start + 1, layer.rows, (start,), slices)
                 options.append(self._sliced(group, layer, memory, self.work))
         return options
-
-    def _follows_same_weights(self, index: int) -> bool:
-        pair = [self.tuner.leaders.get(layer) for layer in self.walker.layers(max(index - 1, 0), index + 1)]
-        return len(pair) == 2 and pair[0] is pair[1]
 
     def _sliced(self, group: Group, layer: Layer, memory: int, region: int) -> Option:
         tuner, own = self.tuner, setting(layer, self.layout, region)

@@ -34,9 +34,14 @@ class Cell(ABC):
 
     b: Builder
 
+    @property
+    def steps_at_once(self) -> int | None:
+        """How many steps' inputs are projected together. None for all, whose gates then have one range."""
+        return None
+
     @abstractmethod
     def project(self, x: Node) -> Node:
-        """The input's share of the gates, side by side, for all steps at once."""
+        """The input's share of the gates, side by side, for several steps at once."""
 
     @abstractmethod
     def step(self, projected: Node, memory: Memory) -> tuple[Node, ...]:

@@ -1,7 +1,7 @@
 """TFLite Micro's integer LSTM, rounding for rounding."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -17,6 +17,11 @@ from npuc.ops.products import Dense
 
 _SUM = TensorType(DType.INT16, (), Quant.of(2**-12))
 _GATE = TensorType(DType.INT16, (), Quant.of(2**-15))
+# As a share of the recurrent weights, which every step reads.
+_MORE_WEIGHT_READS = 0.5
+# From this size on, fetching the weights takes so long that more operations hardly count.
+_WIDE = 96
+_INPUT, _FORGET, _OUTPUT, _NEW = range(4)
 
 
 @dataclass(eq=False)
@@ -27,24 +32,39 @@ class IntegerLstm(Cell):
     weights: Sequence[Node]
     recurrent: Sequence[Node]
     bias: Array
+    input: TensorType
     hidden: TensorType
     # 0 for none.
     cell_clip: float
 
+    @property
+    def steps_at_once(self) -> int:
+        """The gates of all steps would be by far the largest tensor, but each block rereads the weights."""
+        size, depth = self.weights[0].shape
+        return math.ceil(depth / (size * _MORE_WEIGHT_READS))
+
     def project(self, x: Node) -> Node:
-        return self.b.add(Dense(), x, *self._layer(self.weights, self.bias, x.type), like=_SUM)
+        return self._dense(x, self._projection)
 
     def step(self, projected: Node, memory: Memory) -> tuple[Node, ...]:
         b, (hidden, cell) = self.b, memory
         assert hidden and cell
-        size = cell.shape[1]
-        sums = b.add(Add(), projected, b.add(Dense(), hidden, *self._recurrent, like=_SUM), like=_SUM)
-        gates = self._squash("sigmoid", span(b, sums, 1, 0, 3 * size))
-        admit, keep, show = (span(b, gates, 1, index * size, size) for index in range(3))
-        new = self._squash("tanh", span(b, sums, 1, 3 * size, size))
-        kept, admitted = b.add(Mul(), keep, cell, like=cell.type), b.add(Mul(), admit, new, like=cell.type)
+        gate = self._gates(projected, hidden)
+        kept = b.add(Mul(), gate(_FORGET), cell, like=cell.type)
+        admitted = b.add(Mul(), gate(_INPUT), gate(_NEW), like=cell.type)
         cell = b.add(Add(bounds=self._clip(cell.type.scale)), kept, admitted, like=cell.type)
-        return b.add(Mul(), self._squash("tanh", cell), show, like=self.hidden), cell
+        return b.add(Mul(), gate(_OUTPUT), self._squash("tanh", cell), like=self.hidden), cell
+
+    def _gates(self, projected: Node, hidden: Node) -> Callable[[int], Node]:
+        """Gives each gate, after its activation, by its place."""
+        b, size = self.b, hidden.shape[1]
+        sums = b.add(Add(), projected, self._dense(hidden, self._recurrent), like=_SUM)
+        opened = self._squash("sigmoid", span(b, sums, 1, 0, _NEW * size))
+        new = self._squash("tanh", span(b, sums, 1, _NEW * size, size))
+        return lambda index: new if index == _NEW else span(b, opened, 1, index * size, size)
+
+    def _dense(self, x: Node, layer: tuple[Node, Node]) -> Node:
+        return self.b.add(Dense(), x, *layer, like=_SUM)
 
     def _squash(self, name: str, x: Node) -> Node:
         return self.b.add(Function.named(name, reference=True), x, like=_GATE)
@@ -53,6 +73,10 @@ class IntegerLstm(Cell):
         """The kernel truncates the limit to a whole step."""
         limit = math.floor(min(self.cell_clip / scale, DType.INT16.max)) * scale
         return Bounds(-limit, limit) if self.cell_clip > 0 else UNBOUNDED
+
+    @cached_property
+    def _projection(self) -> tuple[Node, Node]:
+        return self._layer(self.weights, self.bias, self.input)
 
     @cached_property
     def _recurrent(self) -> tuple[Node, Node]:
@@ -66,3 +90,25 @@ class IntegerLstm(Cell):
             self.b.constant(np.concatenate([gate.array for gate in gates]), Quant(tuple(scales), zeros, 0)),
             self.b.constant(bias, Quant(tuple(x.scale * scale for scale in scales), zeros, 0)),
         )
+
+
+class GateByGate(IntegerLstm):
+    """For one step of a wide cell. It takes a few more operations, and about half the memory."""
+
+    def project(self, x: Node) -> Node:
+        return x
+
+    def _gates(self, projected: Node, hidden: Node) -> Callable[[int], Node]:
+        def gate(index: int) -> Node:
+            own, bias = slice(index, index + 1), np.split(self.bias, len(self.weights))[index]
+            first = self._dense(projected, self._layer(self.weights[own], bias, self.input))
+            second = self._dense(hidden, self._layer(self.recurrent[own], np.zeros_like(bias), self.hidden))
+            return self._squash(
+                "tanh" if index == _NEW else "sigmoid", self.b.add(Add(), first, second, like=_SUM)
+            )
+
+        return gate
+
+
+def cell_for(size: int, steps: int) -> type[IntegerLstm]:
+    return GateByGate if steps == 1 and size >= _WIDE else IntegerLstm

@@ -1,6 +1,7 @@
 """Runs a recurrent cell over a sequence, by unrolling it or in a loop."""
 
 from collections.abc import Sequence
+from functools import cache
 
 import numpy as np
 
@@ -35,14 +36,21 @@ def unroll(
     require_unrollable(used, f"the recurrent layer '{b.label}'")
     if steps > loops.unroll and (ends == steps).all():
         return _in_a_loop(cell, x, initial, time_axis, reverse)
-    projected = cell.project(span(b, x, time_axis, 0, used))
-    # As a matrix, its steps lie below each other or side by side, so that neither layout needs a transpose.
-    matrix = reshape(b, projected, _joined((batch, projected.shape[2]), time_axis, used))
-    size = matrix.shape[time_axis] // used
+    block = min(cell.steps_at_once or used, used)
+
+    @cache
+    def projected(first: int) -> tuple[Node, int]:
+        """As a matrix, the steps lie below each other or side by side, so no layout needs a transpose."""
+        count = min(block, used - first)
+        gates = cell.project(span(b, x, time_axis, first, count))
+        matrix = reshape(b, gates, _joined((batch, gates.shape[2]), time_axis, count))
+        return matrix, matrix.shape[time_axis] // count
+
     memory: Memory = tuple(None if _is_zero(state) else state for state in initial)
     outputs: dict[int, Node] = {}
     for t in reversed(range(used)) if reverse else range(used):
-        last, running = cell.step(span(b, matrix, time_axis, t * size, size), memory), t < ends
+        matrix, size = projected(t - t % block)
+        last, running = cell.step(span(b, matrix, time_axis, t % block * size, size), memory), t < ends
         last = tuple(_masked(b, state, running) for state in last)
         outputs[t] = last[0]
         memory = last = tuple(_or_held(b, *pair, running) for pair in zip(last, memory, strict=True))

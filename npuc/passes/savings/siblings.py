@@ -57,8 +57,10 @@ def find_siblings(graph: Graph, kind: Callable[[Node], Hashable]) -> list[Siblin
     content, depths = cache(_content), _depths(graph)
     room = max(_SMALL_TENSOR, *(x.type.size for x in (*graph.inputs, *graph.nodes, *graph.outputs)))
     layers = [node for node in graph.nodes if _is_layer(node)]
+    # Calls that are needed at about the same time go together, whatever their order in the file.
+    by_need = sorted(layers, key=_heights(graph).__getitem__, reverse=True)
     alike = _grouped(
-        filter(_waits_for_weights, layers),
+        (x for x in by_need if _waits_for_weights(x) and not _is_block_of_gates(x)),
         lambda x: (x.op, kind(x), depths[x], x.inputs[1].shape),
     )
     calls = [
@@ -97,6 +99,14 @@ def _depths(graph: Graph) -> dict[Node, int]:
     return depths
 
 
+def _heights(graph: Graph) -> dict[Node, int]:
+    """The most layers on any way from each node."""
+    heights: dict[Node, int] = {}
+    for node in reversed(graph.nodes):
+        heights[node] = max((heights[x] + _is_layer(x) for x in graph.users[node]), default=0)
+    return heights
+
+
 def _encodings(layer: Node) -> Hashable:
     return layer.type.reshaped(()), layer.inputs[0].type.reshaped(())
 
@@ -116,6 +126,11 @@ def _waits_for_weights(layer: Node) -> bool:
     x, weights, _ = layer.inputs
     on_rows = not isinstance(layer.op, Conv) or layer.op.window == Window()
     return on_rows and weights.type.size > x.type.size + layer.type.size
+
+
+def _is_block_of_gates(layer: Node) -> bool:
+    """Several rows of widened sums. An integer LSTM makes them in blocks, as all would be too large."""
+    return layer.dtype.size > layer.inputs[0].dtype.size and layer.type.size > layer.shape[-1]
 
 
 def _sums_enough(layer: Node, is_output: bool, users: Sequence[Node]) -> bool:

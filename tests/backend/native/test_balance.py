@@ -1,8 +1,11 @@
 """The goal `balanced`, and weights that layers share."""
 
+from functools import reduce
+
 import numpy as np
 
 from npuc import ops
+from npuc.artifact import Region
 from npuc.hardware.operations import Dma
 from npuc.ir import Builder, DType, Quant, TensorType
 from npuc.ops import Window
@@ -54,4 +57,19 @@ def test_shared_weights_are_stored_once_whatever_the_scales_and_shapes():
 
 
 def test_consecutive_layers_fetch_shared_weights_once():
-    assert sum(isinstance(op, Dma) for op in on_npu(unrolled(6, 1)).operations) == 1
+    built = on_npu(unrolled(6, 1))
+    assert sum(isinstance(op, Dma) for op in built.operations) == 1
+    assert {op.weights[0].region for op in built.computes if op.weights} == {Region.ARENA}
+
+
+def test_the_steps_of_an_unrolled_cell_project_their_inputs_just_in_time():
+    """Converters put all the projections first."""
+    b, rng, steps = Builder(), np.random.default_rng(0), 40
+    like = TensorType(DType.INT8, (), Quant.of(0.03))
+    x = b.input("x", like.reshaped((steps, 4)))
+    weights = b.constant(rng.integers(-127, 128, (256, 4), np.int8), Quant.of(0.001))
+    bias = b.constant(np.zeros(256, np.int32), Quant.of(0.001 * like.scale))
+    rows = [b.add(ops.Slice((step, 0), (1, 1), (1, 4)), x) for step in range(steps)]
+    gates = [b.add(ops.Dense(), row, weights, bias, like=like) for row in rows[::-1]]
+    state = reduce(lambda state, gate: b.add(ops.Add(), gate, state, like=like), gates)
+    assert on_npu(b.finish([state])).program.arena_bytes < 4 * 256

@@ -11,6 +11,7 @@ from npuc.backend.native import NativeGenerator
 from npuc.backend.regions import generate_with_regions
 from npuc.errors import InputError
 from npuc.formats.tflite.reader import read_tflite
+from npuc.hardware.operations import SHRAM, Dma
 from npuc.lower import Executor, Feedback
 from npuc.ops.composed.looping import Loops
 from npuc.passes.schedule import optimize
@@ -172,6 +173,22 @@ def test_integers_stream_like_tflite_micro_on_the_npu(dtype, bits, values):
     graph, rng = optimize(read_tflite(content, {})), np.random.default_rng(2)
     calls = [random_array(rng, graph.inputs[0].shape, dtype) for _ in range(5)]
     assert_streams_like_tflite_micro(content, graph, on_npu(graph).program, calls)
+
+
+def test_one_step_of_a_wide_integer_lstm_goes_gate_by_gate(monkeypatch):
+    monkeypatch.setitem(globals(), "STEPS", 1)
+    monkeypatch.setitem(globals(), "CELLS", 96)
+    content = integer_lstm("int8", 2.0**-11)
+    graph, rng = optimize(read_tflite(content, {})), np.random.default_rng(2)
+    program = on_npu(graph, aim="memory").program
+    assert program.arena_bytes < 24 * BATCH * CELLS
+    calls = [random_array(rng, graph.inputs[0].shape, "int8") for _ in range(5)]
+    assert_streams_like_tflite_micro(content, graph, program, calls)
+
+
+def test_an_integer_lstm_loads_one_table_for_all_its_steps():
+    built = on_npu(optimize(read_tflite(integer_lstm("int8", 2.0**-12), {})))
+    assert sum(isinstance(op, Dma) and op.destination.region == SHRAM for op in built.operations) == 1
 
 
 def test_an_integer_lstm_that_stays_a_loop_still_streams_like_tflite_micro():

@@ -15,7 +15,7 @@ from npuc.formats.tflite.source import Unsupported, enum_name
 from npuc.ir import Array, Builder, DType, Node, Op, Shape, require
 from npuc.ops.composed import integer_svdf
 from npuc.ops.composed.cells import Activation, Cell, Gate, Lstm, Projection, Rnn
-from npuc.ops.composed.integer_lstm import IntegerLstm
+from npuc.ops.composed.integer_lstm import cell_for
 from npuc.ops.composed.picking import span
 from npuc.ops.composed.recurrent import unroll
 from npuc.ops.functions import apply
@@ -142,7 +142,8 @@ def _integer_lstm(call: Call, at: _Operands) -> Cell:
     if not hidden.encodes_like(call.result):
         raise Unsupported("a result whose scale or zero point is not the hidden state's")
     bias = np.concatenate([y.array for y in biases])
-    return IntegerLstm(call.b, weights, recurrent, bias, hidden, call.option("cellClip"))
+    kind = cell_for(size, steps=x.shape[_time_axis(call)])
+    return kind(call.b, weights, recurrent, bias, x, hidden, call.option("cellClip"))
 
 
 def _is_odd(scale: float) -> bool:
