@@ -12,9 +12,7 @@ from npuc.version import __version__
 SECTIONS = {
     "Against Vela": (
         "field",
-        "balanced",
         "backend",
-        "backend_models",
         "backend_arena",
         "u85",
         "language_model",

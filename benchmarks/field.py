@@ -1,99 +1,211 @@
-"""Files that people deploy, as they are: does the first command work, is it exact, and how does Vela do?"""
+"""Models that people deploy, as they are: does the first command work, is it exact, and how does Vela do?"""
 
-import statistics
 import tempfile
-import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from statistics import geometric_mean, median
+from typing import Any, NamedTuple
 
 import numpy as np
 
 import npuc
 from benchmarks._corpus import corpus
+from benchmarks._streams import Figures, figures_of
 from benchmarks._table import Table
+from npuc.artifact import load_artifact
+from npuc.backend.generator import Goal
+from npuc.backend.link import link
+from npuc.backend.native.generate import NativeCompiler
 from npuc.backend.vela.driver import run_vela
+from npuc.formats.tflite.npu import ETHOS_U
+from npuc.formats.tflite.reader import read_placed
 from npuc.formats.tflite.source import parse
-from npuc.targets import load_target
+from npuc.ops import Placed
+from npuc.targets import Target, load_target
 
 _TARGET = "ethos-u55-128"
-_FIGURES = ("sram_bytes", "estimated_cycles", "flash_bytes")
 _COMPILED = ("vendor/*.tflite", "cases/*_by_vela.tflite")
+_MEAN_ARENA = 0.8
+
+_Report = dict[str, Any]
 
 
-def files(*patterns: str) -> list[Path]:
+class _Ratios(NamedTuple):
+    """npuc's figures over Vela's."""
+
+    # Both by default.
+    arena: float
+    cycles: float
+    flash: float
+    # The goal `memory`, over the smaller of Vela's two modes.
+    smallest_arena: float
+    # The goal `speed` within the arena of Vela's default.
+    fastest_cycles: float
+    fastest_flash: float
+
+
+class _Pair(NamedTuple):
+    name: str
+    arena: int
+    ratios: _Ratios
+    # npuc's and Vela's.
+    on_cpu: tuple[int, int]
+    is_int8: bool
+    has_lstm: bool
+
+    @property
+    def has_goal(self) -> bool:
+        return self.is_int8 and not any(self.on_cpu)
+
+
+def run() -> Iterator[Table]:
+    models = {path.parent.name: path for path in sorted(corpus().glob("*/model_*int8.tflite"))}
+    models |= {path.stem: path for path in _files("models/*")}
+    cases = {path.stem: path for path in _files("cases/*") if path not in _files(*_COMPILED)}
+    reports: dict[str, _Report | None] = {}
+    pairs = []
+    with tempfile.TemporaryDirectory() as folder:
+        artifact = Path(folder, "model.npu")
+        for name, path in (models | cases).items():
+            reports[name] = ours = _by_default(path, artifact)
+            if name in models and ours and (pair := _beside_vela(name, path, ours, artifact)):
+                pairs.append(pair)
+        streams = [_runs(path, Path(folder)) for path in _files(*_COMPILED)]
+    yield _against_vela(pairs)
+    yield _first_time(reports, streams)
+
+
+def _files(*patterns: str) -> list[Path]:
     return [path for pattern in patterns for path in sorted((corpus().parent / "field").glob(pattern))]
 
 
-def by_vela(source: Path, folder: Path) -> dict[str, Any] | None:
-    """Its default build, priced by npuc's cost model. None if it leaves all on the CPU."""
+def _by_default(source: Path, artifact: Path) -> _Report | None:
     try:
-        (folder / "vela.tflite").write_bytes(
-            run_vela(source.read_bytes(), load_target(_TARGET), "Performance")[0]
-        )
-        return dict(npuc.inspect(folder / "vela.tflite"))
-    except npuc.InputError:
+        return dict(npuc.compile(source, target=_TARGET, output=artifact, schedule={"cache": False}).report)
+    except npuc.NpucError:
         return None
 
 
-def equality(report: dict[str, Any]) -> tuple[str, bool]:
-    """Against what, and whether that is all right. The check runs the command stream on random inputs."""
+def _beside_vela(name: str, source: Path, ours: _Report, artifact: Path) -> _Pair | None:
+    """None unless the NPU gets some of the model's own integers."""
+    if not (ours["came_quantized"] and ours["estimated_cycles"]):
+        return None
+    target, content = load_target(_TARGET), source.read_bytes()
+    by_vela = [run_vela(content, target, mode)[0] for mode in ("Performance", "Size")]
+    default, size = (_figures(read_placed(x), target) for x in by_vela)
+    compiler = NativeCompiler(load_artifact(artifact).graph, target)
+    smallest, fastest = (
+        _figures(compiler.compile(goal).placed, target)
+        for goal in (Goal("memory"), Goal("speed", default.arena))
+    )
+    ratios = _Ratios(
+        ours["sram_bytes"] / default.arena,
+        ours["estimated_cycles"] / default.cycles,
+        ours["flash_bytes"] / default.flash,
+        smallest.arena / min(default.arena, size.arena),
+        fastest.cycles / default.cycles,
+        fastest.flash / default.flash,
+    )
+    model, left = parse(content), sum(x.kind != ETHOS_U for x in parse(by_vela[0]).operations)
+    return _Pair(
+        name,
+        ours["sram_bytes"],
+        ratios,
+        (ours["cpu_ops"], left),
+        is_int8=all(x.element == "int8" for x in model.inputs),
+        has_lstm=any("LSTM" in x.kind for x in model.operations),
+    )
+
+
+def _figures(placed: Placed, target: Target) -> Figures:
+    return figures_of(link(placed, target.accelerator).program, target)
+
+
+def _first_time(reports: dict[str, _Report | None], streams: Sequence[bool]) -> Table:
+    table = Table(
+        "Deployed models, with no option and no data",
+        f"each compiles for {_TARGET}, and equals TFLite Micro where that runs it",
+        ["Result", "Files", "Which"],
+        "The files are the quantized TFLite models of the corpus, and the models and cases of `field/`. "
+        "The simulator runs each command stream on random inputs. LiteRT, which rounds differently, "
+        "is the reference where TFLite Micro cannot be.",
+    )
+    names: dict[str, list[str]] = {}
+    for name, report in reports.items():
+        names.setdefault(_result(report), []).append(name)
+    for result, found in sorted(names.items(), key=lambda pair: -len(pair[1])):
+        which = "all others" if 2 * len(found) > len(reports) else ", ".join(found)
+        is_right = result not in ("refused", "differs from TFLite Micro")
+        table.add(result, f"{len(found)} of {len(reports)}", which, met=is_right)
+    count = f"{sum(streams)} of {len(streams)}"
+    table.add(
+        "`inspect` and `run` take it", count, "streams that vendors ship, and one by Vela", met=all(streams)
+    )
+    return table
+
+
+def _result(report: _Report | None) -> str:
+    if report is None:
+        return "refused"
     if not report["came_quantized"]:
-        return "float source", True
+        return "compiles; the source is in floats"
     is_equal = all(
         x["max_error"] == 0 or (x["max_error"] is None and x["top1_agreement"] == 1)
         for x in report["outputs"]
     )
-    reference = report["reference"].rpartition(" ")[0]
-    return f"{'equals' if is_equal else 'differs from'} {reference}", is_equal or reference != "TFLite Micro"
+    return f"{'equals' if is_equal else 'differs from'} {report['reference'].rpartition(' ')[0]}"
 
 
-def sources(folder: Path) -> Table:
+def _against_vela(pairs: Sequence[_Pair]) -> Table:
     table = Table(
-        f"Models from the field, for {_TARGET}, with no option and no data",
-        "each compiles, and equals TFLite Micro where that runs it. Ratios are to Vela, by estimate",
-        ["File", "Result", "Arena", "Cycles", "Flash", "CPU operators (Vela)", "CPU s"],
+        f"Every quantized model, npuc over Vela, for {_TARGET}",
+        "on each int8 model that both keep whole on the NPU, the default build takes no more arena and no "
+        f"more cycles than Vela's default, and at most {_MEAN_ARENA} of its arena in the geometric mean",
+        [
+            "Model",
+            "Default: bytes of arena",
+            *("arena", "cycles", "flash", "Smallest arena", "Fastest in Vela's arena: cycles", "flash"),
+            "CPU operators: npuc, Vela",
+        ],
+        "Both compilers' streams are priced by npuc's cost model, which leaves out work on the CPU, so only "
+        "rows with none compare like with like. An LSTM needs more operations and wider tensors than Vela's "
+        "because it equals TFLite Micro bit for bit, which Vela's does not always. On the corpus's int8 "
+        "models the gain in flash is nearly all the dead channels of tiny_vww_mobilenetv1.",
     )
-    paths, ratios, built = sorted({*files("models/*", "cases/*")} - {*files(*_COMPILED)}), [], 0
-    for path in paths:
-        start, name = time.process_time(), f"{path.parent.name}/{path.stem}"
-        try:
-            ours = npuc.compile(
-                path, target=_TARGET, output=folder / "m.npu", schedule={"cache": False}
-            ).report
-        except npuc.NpucError as error:
-            table.add(name, f"refused: {str(error).splitlines()[-1][:60]}", *[""] * 5, met=False)
-            continue
-        seconds, built = time.process_time() - start, built + 1
-        result, is_right = equality(ours)
-        # Vela takes only integers.
-        theirs = by_vela(path, folder) if ours["came_quantized"] and path.suffix == ".tflite" else None
-        each = [ours[key] / theirs[key] for key in _FIGURES] if theirs and ours["estimated_cycles"] else []
-        ratios += [each] if each else []
-        on_cpu = f"{ours['cpu_ops']} ({theirs['cpu_ops'] if theirs else '-'})"
-        table.add(
-            name, result, *([f"{x:.2f}" for x in each] or "---"), on_cpu, f"{seconds:.0f}", met=is_right
-        )
-    means = (f"{statistics.geometric_mean(column):.2f}" for column in zip(*ratios, strict=True))
-    table.note(f"geometric mean of {len(ratios)}", f"{built} of {len(paths)} compile", *means, "", "")
+    for pair in pairs:
+        cells = pair.name, f"{pair.arena:,}", *_cells(pair.ratios), "{}, {}".format(*pair.on_cpu)
+        if pair.has_goal:
+            table.add(*cells, met=max(pair.ratios.arena, pair.ratios.cycles) <= 1, known=pair.has_lstm)
+        else:
+            table.note(*cells)
+    with_goal = [pair for pair in pairs if pair.has_goal]
+    means, label = _middle(with_goal, geometric_mean), f"Geometric mean of the {len(with_goal)} with a goal"
+    table.add(label, "", *_cells(means), "", met=means.arena <= _MEAN_ARENA)
+    table.note(f"Median of all {len(pairs)}", "", *_cells(_middle(pairs, median)), "")
+    means = _middle(pairs, geometric_mean)
+    table.note(f"Geometric mean of all {len(pairs)}", "", *_cells(means), "")
+    table.headline(
+        f"Default build over Vela's default, geometric mean of {len(pairs)} quantized models on {_TARGET}",
+        f"{means.arena:.2f} of the arena, {means.cycles:.2f} of the estimated cycles",
+    )
     return table
 
 
-def streams(folder: Path) -> Table:
-    table = Table("Streams from other compilers", "inspect and run take each", ["File", "Target", "Result"])
-    for path in files(*_COMPILED):
-        inputs = {x.name: np.zeros((1, *x.shape), x.element) for x in parse(path.read_bytes()).inputs}
-        np.savez(folder / "data.npz", **inputs)
-        try:
-            found = npuc.inspect(path)
-            npuc.run(path, folder / "data.npz", raw=True)
-            table.add(path.stem, found["target"], "runs", met=True)
-        except npuc.NpucError as error:
-            table.add(path.stem, "", str(error)[-60:], met=False)
-    return table
+def _middle(pairs: Sequence[_Pair], of: Callable[[Iterable[float]], float]) -> _Ratios:
+    return _Ratios(*map(of, zip(*(pair.ratios for pair in pairs), strict=True)))
 
 
-def run() -> Iterator[Table]:
-    with tempfile.TemporaryDirectory() as folder:
-        yield sources(Path(folder))
-        yield streams(Path(folder))
+def _cells(ratios: _Ratios) -> list[str]:
+    return [f"{ratio:.2f}" for ratio in ratios]
+
+
+def _runs(path: Path, folder: Path) -> bool:
+    """A file that another compiler made, on an input of zeros."""
+    inputs = {x.name: np.zeros((1, *x.shape), x.element) for x in parse(path.read_bytes()).inputs}
+    np.savez(folder / "data.npz", **inputs)
+    try:
+        npuc.inspect(path)
+        npuc.run(path, folder / "data.npz", raw=True)
+    except npuc.NpucError:
+        return False
+    return True
