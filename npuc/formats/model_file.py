@@ -42,6 +42,10 @@ class ModelFile(ABC):
     def dead_operators(self) -> list[tuple[str, str]]:
         """The kind and label of each one on which no output depends. `read` drops them."""
 
+    def skipped_activations(self) -> list[str]:
+        """The labels of the operators whose fused activation neither the format's runtimes nor npuc apply."""
+        return []
+
     def properties(self) -> Mapping[str, str]:
         """The texts that the file holds about the model, by their keys."""
         return {}
@@ -52,7 +56,7 @@ class ModelFile(ABC):
 
     def metadata(self) -> Mapping[str, bytes]:
         """Named entries that firmware may read from the file."""
-        return {}
+        return {key: text.encode() for key, text in self.properties().items()}
 
     def self_contained(self) -> bytes:
         """The same model in one file."""

@@ -40,6 +40,12 @@ def about_graph(source: Source, graph: Graph) -> list[str]:
             "No output depends on it, so it is left out. Check that the model has the outputs you need.",
         ),
         *_warning(
+            "Skipped activation",
+            source.file.skipped_activations(),
+            "TFLite's kernels leave out a fused TANH or SIGN_BIT, and so does this build. "
+            "Make it an operator of its own.",
+        ),
+        *_warning(
             "Huge weights",
             (node.label for node, size in weights.items() if size is not None and size > _HUGE_WEIGHT),
             f"Some exceed {_HUGE_WEIGHT:,.0f}, and the rest may round to zero. Check the training.",

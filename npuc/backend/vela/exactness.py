@@ -12,6 +12,8 @@ from npuc import ops
 from npuc.formats.tflite.families.functions import is_gathered
 from npuc.ir import Array, Builder, DType, Node, Quant, TensorType
 from npuc.ops.functions import Function
+from npuc.ops.indexing import Gather
+from npuc.ops.logic import Calculate
 from npuc.primitives import Rounding, Scale, Store
 
 _PRECISION = "some results depend on the precision of its rescaling factor, in which Vela differs"
@@ -47,6 +49,9 @@ def _is_sum_of_rows(node: Node) -> bool:
 def why_inexact(node: Node) -> str | None:
     """Why a node that TFLite can express has to be kept from Vela, or None."""
     op, wide = node.op, node.dtype is DType.INT16
+    is_quantizing = isinstance(op, ops.Cast) and node.type.quant
+    if is_quantizing or isinstance(op, Calculate) or (isinstance(op, Gather) and node.inputs[0].rank > 3):
+        return "TFLite has it only as several operators, which Vela is not known to keep exact"
     if node.type.quant is None or not isinstance(op, ops.Operator):
         return None
     if isinstance(op, ops.Mul) and wide:

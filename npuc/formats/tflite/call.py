@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
+from npuc.formats.tflite.micro_faults import skipped_activation
 from npuc.formats.tflite.source import Operation, Tensor, Unsupported, enum_name
-from npuc.ir import Array, Builder, Node, Quant, Shape, TensorType, require
+from npuc.ir import Array, Builder, DType, Node, Quant, Shape, TensorType, require
 from npuc.limits import require_tensor
 from npuc.ops import RELU, RELU6, UNBOUNDED, Bounds, Operator, Scaling, reinterpret
 from npuc.ops.composed.looping import UNROLLED, Loops
@@ -64,6 +65,11 @@ class Call:
         is_alike = x.dtype is self.result.dtype and not (x.type.quant and x.type.quant.axis is not None)
         return reinterpret(self.b, x, self.result.quant) if is_alike else x
 
+    def with_some_scale(self, x: Node) -> Node:
+        """For a kernel that needs no scale, and rounds plain 8 or 16-bit integers like quantized ones."""
+        is_plain = x.dtype in (DType.INT8, DType.INT16) and not x.type.quant
+        return reinterpret(self.b, x, Quant.of(1)) if is_plain else x
+
     def constant(self, index: int, role: str) -> Node:
         if not self.input(index).is_constant:
             raise Unsupported(f"{role} computed at run time")
@@ -99,6 +105,8 @@ class Call:
     def bounds(self) -> Bounds:
         """The fused activation."""
         name = enum_name(schema.ActivationFunctionType, self.option("fusedActivationFunction"))
+        if skipped_activation(self.operation):
+            return UNBOUNDED
         if name not in ACTIVATIONS:
             raise Unsupported(f"fusedActivationFunction = {name}")
         return ACTIVATIONS[name]

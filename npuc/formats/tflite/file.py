@@ -7,6 +7,7 @@ from npuc.formats.model_file import Declared, ModelFile
 from npuc.formats.reference import Reference
 from npuc.formats.tflite.cutting import live, select
 from npuc.formats.tflite.halves import widen_halves
+from npuc.formats.tflite.micro_faults import skipped_activation
 from npuc.formats.tflite.npu import ETHOS_U
 from npuc.formats.tflite.padding import ZeroPadded
 from npuc.formats.tflite.reader import read_placed, read_tflite, unknown_codes
@@ -40,6 +41,12 @@ class TfliteFile(ModelFile):
         model = self._parsed()
         kept = set(live(model, list(model.outputs), set())[0])
         return [(x.kind, x.label) for index, x in enumerate(model.operations) if index not in kept]
+
+    def skipped_activations(self) -> list[str]:
+        model = self._parsed()
+        return [
+            x.label for graph in (model, *model.callees) for x in graph.operations if skipped_activation(x)
+        ]
 
     def metadata(self) -> Mapping[str, bytes]:
         return self._parsed().metadata

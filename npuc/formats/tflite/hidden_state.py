@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from npuc.formats.tflite.emitter import ModelWriter, Tensor
@@ -46,7 +47,9 @@ def _starts_as_variable(state: HiddenState) -> bool:
 
 
 def _copy(w: ModelWriter, source: Tensor, target: Tensor) -> None:
-    w.effect("RESHAPE", [source], [target], schema.ReshapeOptionsT(list(target.type.shape)))
+    """The shape is in the options. A scalar in its place keeps NXP's delegate from claiming the copy."""
+    operands = [source, w.constant(np.array(0, np.int32))]
+    w.effect("RESHAPE", operands, [target], schema.ReshapeOptionsT(list(target.type.shape)))
 
 
 def _as_resources(w: ModelWriter, states: Sequence[HiddenState]) -> list[Tensor]:

@@ -1,5 +1,6 @@
 """From a .tflite file to a graph."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import replace
@@ -47,7 +48,7 @@ from npuc.ir import (
     verify,
 )
 from npuc.ir.unrolling import Unrolling
-from npuc.ops import Placed, Slice, reinterpret
+from npuc.ops import Placed, Slice, reinterpret, reshape
 from npuc.ops.composed.looping import UNROLLED, Loops
 from npuc.ops.npu import needed_with_calls
 from npuc.passes.integer_weights import restore_grids
@@ -215,6 +216,7 @@ class _Translation:
         require(len(results) == len(operation.outputs), f"it has to have {len(results)} results")
         for tensor, node in zip(operation.outputs, results, strict=True):
             if tensor.element != "resource":
+                node = self._as_vela_declares(tensor, node)
                 self._check_result(tensor, node, has_shape=not (is_structural or operation.prefix))
                 # Only a kernel that copies has another scale here than the file declares.
                 node = reinterpret(self.b, node, tensor.type.quant)
@@ -259,6 +261,13 @@ class _Translation:
             self.constants[tensor] = self.b.constant(tensor.array, tensor.type.quant, tensor.name)
             self.weights.count([self.constants[tensor].array])
         return self.constants[tensor]
+
+    def _as_vela_declares(self, tensor: Tensor, node: Node) -> Node:
+        """Vela drops a RESHAPE beside an elementwise operator on the CPU, which only counts elements."""
+        is_reshaped = (
+            npu.ETHOS_U in self.custom and tensor.shape and math.prod(tensor.shape) == node.type.size
+        )
+        return reshape(self.b, node, tensor.shape) if is_reshaped else node
 
     def _check_result(self, tensor: Tensor, node: Node, *, has_shape: bool) -> None:
         """In and after a loop, one tensor may have many shapes."""

@@ -95,6 +95,14 @@ def transposed(w: ModelWriter, x: Tensor, perm: Shape) -> Tensor:
     return emit(w, "TRANSPOSE", [x, w.integers(perm)], result, schema.TransposeOptionsT())
 
 
+def raise_negatives(w: ModelWriter, x: Tensor, amounts: Tensor) -> Tensor:
+    """Adds `amounts` to those elements of an int32 tensor that are below 0."""
+    is_negative = w.builtin("LESS", [x, w.integers([0])], TensorType(DType.BOOL, x.type.shape), None, 1)
+    ones = w.builtin("CAST", [is_negative], x.type, None, 1)
+    shift = emit(w, "MUL", [ones, amounts], x.type, schema.MulOptionsT())
+    return emit(w, "ADD", [x, shift], x.type, schema.AddOptionsT())
+
+
 def _axes(most: int, node: Node, op: ops.Operator) -> Iterator[str]:
     rank = max(x.rank for x in (node, *node.inputs))
     if rank > most:

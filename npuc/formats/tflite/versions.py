@@ -25,6 +25,7 @@ _VERSIONS = {
     "ELU": (1, 1),
     "FULLY_CONNECTED": (4, 7),
     "GATHER": (2, 4),
+    "GATHER_ND": (1, 3),
     "HARD_SWISH": (1, 1),
     "L2_NORMALIZATION": (2, 1),
     "LEAKY_RELU": (1, 2),

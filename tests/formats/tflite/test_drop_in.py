@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+import onnx
 import pytest
 from ai_edge_litert import schema_py_generated as schema
 from tflite_micro.python.tflite_micro import runtime
@@ -15,6 +16,7 @@ from npuc.formats.tflite.writer import Heritage, write_placed
 from npuc.lower import Executor
 from npuc.lower.feedback import Feedback
 from npuc.ops import Placed
+from tests.formats.onnx.models import model, node, save
 from tests.formats.tflite.handmade import Model, options, random_array
 from tests.formats.tflite.test_vela_files import ours_and_micros
 
@@ -121,6 +123,21 @@ def test_tflite_micro_itself_keeps_the_state(initial):
         micro.invoke()
         feedback.take(outputs := executor.run_raw(feedback.into([x, x])))
         np.testing.assert_array_equal(micro.get_output(0), outputs[0])
+
+
+def test_nxps_delegate_leaves_the_copies_of_a_state_to_litert(tmp_path):
+    """It reads the second operand of every RESHAPE, and claims none that has a scalar operand."""
+    drop_in, _ = compiled(source_of(with_variable_tensor), tmp_path, drop_in=True)
+    copies = [x for x in parse(drop_in).operations if x.kind == "RESHAPE"]
+    assert [x.inputs[1].shape for x in copies] == [(), ()]
+
+
+def test_the_properties_of_an_onnx_source_become_metadata(tmp_path):
+    proto = model([node("Relu", ["x"], ["y"])], {"x": (1, 8)}, {})
+    onnx.helper.set_model_props(proto, {"names": "Größe", "OfflineMemoryAllocation": "none"})
+    npuc.compile(save(proto, tmp_path), output=tmp_path / "a.npu")
+    metadata = parse((tmp_path / "a.ethosu.tflite").read_bytes()).metadata
+    assert metadata["names"].decode() == "Größe" and metadata["OfflineMemoryAllocation"] != b"none"
 
 
 def test_settings_that_change_the_ports_are_refused(tmp_path):

@@ -6,9 +6,10 @@ from tflite_micro.python.tflite_micro import runtime
 
 import npuc
 from npuc.backend.vela.driver import run_vela
+from npuc.formats.tflite.reader import read_placed
 from npuc.formats.tflite.source import parse
 from npuc.targets import load_target
-from tests.formats.tflite.handmade import random_array
+from tests.formats.tflite.handmade import Model, random_array
 
 
 def ours_and_micros(source, compiled, calls, folder):
@@ -24,6 +25,12 @@ def ours_and_micros(source, compiled, calls, folder):
         expected.append(micro.get_output(0))
     got = next(iter(npuc.run(folder / "m.tflite", folder / "data.npy", raw=True).values()))
     return got.ravel(), np.ravel(expected)
+
+
+def test_a_reshape_that_vela_has_dropped_beside_an_operator_on_the_cpu():
+    m = Model()
+    m.op("CAST", [m.input((3,), "int32")], m.tensor((1, 3)))
+    assert read_placed(m.content()).graph.outputs[0].shape == (1, 3)
 
 
 @pytest.mark.corpus

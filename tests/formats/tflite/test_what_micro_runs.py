@@ -5,9 +5,12 @@ import pytest
 from ai_edge_litert import schema_py_generated as schema
 from tflite_micro.python.tflite_micro import runtime
 
+import npuc
 from npuc.formats.selection import Selection
 from npuc.formats.tflite.cutting import select
+from npuc.formats.tflite.micro_faults import fault_in
 from npuc.formats.tflite.reader import read_tflite
+from npuc.formats.tflite.source import parse
 from npuc.formats.tflite.writer import write_tflite
 from npuc.lower import Executor
 from npuc.lower.feedback import Feedback
@@ -88,6 +91,68 @@ def test_a_convolution_with_computed_weights(kind, shape, own):
     equals_micro(m.content())
 
 
+@pytest.mark.parametrize("reach", [99, 9_999_999])
+@pytest.mark.parametrize("kind", ["FULLY_CONNECTED", "DEPTHWISE_CONV_2D"])
+def test_computed_weights_with_a_64_bit_bias(kind, reach):
+    m, is_dense = Model(), kind == "FULLY_CONNECTED"
+    x = m.input((3, 8) if is_dense else (1, 3, 4, 5), "int16", (1e-3, 0))
+    weights = m.input((5, 8) if is_dense else (1, 2, 2, 5), "int8", (0.02, 0))
+    bias = m.constant(RNG.integers(-reach, reach, 5), (2e-5, 0))
+    window = options("DepthwiseConv2D", strideH=1, strideW=1, depthMultiplier=1)
+    result = m.tensor((3, 5) if is_dense else (1, 3, 4, 5), "int16", (0.011 if reach > 99 else 0.003, 0))
+    m.op(kind, [x, weights, bias], result, options("FullyConnected") if is_dense else window)
+    on_npu(equals_micro(m.content()))
+
+
+@pytest.mark.parametrize(
+    ("kernel", "strides", "padding", "sizes"),
+    [((3, 3), (2, 2), 0, (6, 8)), ((4, 1), (1, 3), 1, (6, 12)), ((2, 5), (3, 2), 0, (8, 7))],
+)
+def test_a_transposed_convolution_with_computed_weights(kernel, strides, padding, sizes):
+    m, shape = Model(), (1, *sizes, 3)
+    weights, x = m.input((3, *kernel, 2), "int8", (0.02, 0)), m.input((1, 3, 4, 2), "int8", A)
+    bias = m.constant(RNG.integers(-9999, 9999, 3, np.int32), (0.0006, 0))
+    window = options("TransposeConv", strideH=strides[0], strideW=strides[1], padding=padding)
+    m.op("TRANSPOSE_CONV", [m.constant(shape), weights, x, bias], m.tensor(shape, "int8", (0.2, 1)), window)
+    on_npu(equals_micro(m.content()))
+
+
+def test_a_padding_value_that_is_computed():
+    m = Model()
+    x, fill = m.input((1, 3, 4, 2), "int8", A), m.input((), "int8", A)
+    m.op("PADV2", [x, m.constant([[0, 0], [1, 0], [2, 1], [0, 3]]), fill], m.tensor((1, 4, 7, 5), "int8", A))
+    on_npu(equals_micro(m.content()))
+
+
+@pytest.mark.parametrize("kind", ["AVERAGE_POOL_2D", "RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR"])
+def test_kernels_that_need_no_scale(kind):
+    m = Model()
+    x, result = m.input((1, 6, 6, 8), "int8"), m.tensor((1, 3, 3, 8), "int8")
+    if "POOL" in kind:
+        m.op(kind, [x], result, options("Pool2D", **POOL | {"fusedActivationFunction": 0}))
+    else:
+        m.op(kind, [x, m.constant([3, 3])], result, options(kind.title().replace("_", ""), alignCorners=True))
+    equals_micro(m.content())
+
+
+def test_plain_integers_are_not_judged_by_kernels_that_want_scales():
+    m = Model()
+    m.op("RELU", [m.input((3, 9), "int8")], m.tensor((3, 9), "int8"))
+    assert fault_in(parse(m.content()).operations[0])
+    (x,) = inputs = [random_array(RNG, (3, 9), "int8")]
+    assert not run_tflite_micro(m.content(), inputs)[0].any()
+    np.testing.assert_array_equal(Executor(read_tflite(m.content(), {})).run_raw(inputs)[0], x.clip(0))
+
+
+def test_a_fused_tanh_is_left_out_as_the_kernels_do_but_with_a_warning(tmp_path):
+    m, fused = Model(), options("Add", fusedActivationFunction=schema.ActivationFunctionType.TANH)
+    m.op("ADD", [m.input((3, 9), "int8", A), m.input((3, 9), "int8", A)], m.tensor((3, 9), "int8", B), fused)
+    equals_micro(content := m.content())
+    (tmp_path / "m.tflite").write_bytes(content)
+    report = npuc.compile(tmp_path / "m.tflite", output=tmp_path / "m.npu").report
+    assert any(warning.startswith("Skipped activation: 't2'") for warning in report["warnings"])
+
+
 POOL = {"strideH": 2, "strideW": 2, "filterHeight": 2, "filterWidth": 2, "fusedActivationFunction": RELU}
 
 
@@ -164,6 +229,16 @@ def test_a_cast_takes_the_stored_integers_and_a_tanh_its_own_steps():
     wide = m.op("CAST", [m.input((3, 9), "int8", A)], m.tensor((3, 9), "int16", (2**-6, 0)))
     m.op("TANH", [wide], m.tensor((3, 9), "int16", (1 / 32767, 0)))
     Built(equals_micro(m.content()), effort="quick").proved()
+
+
+def test_the_index_arithmetic_of_a_keypoint_head_is_exported():
+    """TFLite Micro cannot run its source, whose FLOOR_MOD takes integers."""
+    m, shape = Model(), (40, 2)
+    places = m.op("FLOOR_MOD", [m.input(shape, "int32"), m.constant([[7, 5]])], m.tensor(shape, "int32"))
+    found = m.op("GATHER_ND", [m.input((7, 5, 3), "int8", A), places], m.tensor((40, 3), "int8", A))
+    real = m.op("CAST", [places], m.tensor(shape))
+    scaled = m.op("QUANTIZE", [real], m.tensor(shape, "int8", (0.4, -9)))
+    exports_exactly(optimize(read_tflite(m.content(places, found, scaled), {})))
 
 
 def test_reduce_all():

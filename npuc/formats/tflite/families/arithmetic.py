@@ -12,7 +12,15 @@ from npuc import ops
 from npuc.formats.tflite.call import Call, Reader
 from npuc.formats.tflite.emitter import ModelWriter, Tensor
 from npuc.formats.tflite.families.functions import has_kernel, write_builtin
-from npuc.formats.tflite.rows import Writer, clamp_further, emit, emit_clamped, operands, usual_rules
+from npuc.formats.tflite.rows import (
+    Writer,
+    clamp_further,
+    emit,
+    emit_clamped,
+    operands,
+    raise_negatives,
+    usual_rules,
+)
 from npuc.formats.tflite.source import Unsupported
 from npuc.ir import DType, Node, Op, require
 from npuc.ops import Binary
@@ -70,11 +78,29 @@ def _read_add_many(call: Call) -> Node:
     return call.add(AddMany(), *call.inputs, call.b.constant(np.zeros((1,) * x.rank, np.int8), x.quant))
 
 
-def _same_quotient(node: Node, op: Div) -> Iterator[str]:
+def _divides_safely(node: Node) -> bool:
+    """Plain int32, by a positive constant. C traps on 0, and on -1 under the lowest number."""
     divisor = node.inputs[1]
-    # C traps on 0, and on -1 under the lowest number.
-    is_safe = divisor.is_constant and divisor.array.min() > 0 and node.rank <= 4
-    if not (is_safe and node.dtype is DType.INT32 and not node.type.quant):
+    is_plain = node.dtype is DType.INT32 and not node.type.quant and node.rank <= 4
+    return bool(is_plain and divisor.is_constant and divisor.array.min() > 0)
+
+
+def _write_modulo(w: ModelWriter, node: Node, op: Calculate, a: Tensor, b: Tensor) -> Tensor:
+    """TFLite Micro's FLOOR_MOD takes only floats."""
+    quotient = emit(w, "DIV", [a, b], node.type, schema.DivOptionsT())
+    whole = emit(w, "MUL", [quotient, b], node.type, schema.MulOptionsT())
+    return raise_negatives(
+        w, emit(w, "SUB", [a, whole], node.type, schema.SubOptionsT(potScaleInt16=False)), b
+    )
+
+
+def _is_safe_modulo(node: Node, op: Calculate) -> Iterator[str]:
+    if op.function != "mod" or not _divides_safely(node):
+        yield f"TFLite Micro has no exact kernel for this {op.function}"
+
+
+def _same_quotient(node: Node, op: Div) -> Iterator[str]:
+    if not _divides_safely(node):
         yield from has_kernel("DIV", node, op)
     if node.type.quant and not op.reference:
         yield "TFLite Micro's DIV rounds differently"
@@ -132,6 +158,7 @@ WRITERS: dict[type[Op], Writer] = {
         partial(_write_sum, "ADD", schema.AddOptionsT),
         (*usual_rules(unscaled=(DType.INT32,)), _shrinking_sum),
     ),
+    Calculate: Writer(_write_modulo, (_is_safe_modulo,)),
     Div: Writer(partial(write_builtin, "DIV"), (_same_quotient,)),
     ops.Maximum: Writer(
         partial(_write_extremum, "MAXIMUM"),

@@ -46,15 +46,17 @@ def _convolve(call: Call, weights: Node) -> Node:
     dilations = call.option("dilationHFactor"), call.option("dilationWFactor")
     op = Conv(window(call, (weights.shape[1], weights.shape[2]), dilations), bounds=call.bounds)
     if computed_weights.has_computed_weights(call):
-        return computed_weights.convolution(call, weights, op.window)
+        return computed_weights.convolution(call, call.input(), weights, op.window)
     return call.add(op, call.input(), weights, read_bias(call, weights))
 
 
 def _read_transposed_conv(call: Call) -> Node:
     shape = _result_shape(call, rank=4)
-    x, weights = call.input(), read_weights(call, rank=4)
+    x, weights = call.input(), _filters(call)
     sliding = Window((weights.shape[1], weights.shape[2]), (call.option("strideH"), call.option("strideW")))
     op = TransposedConv(_transposed(sliding, call.option("padding"), x.shape, shape), bounds=call.bounds)
+    if computed_weights.has_computed_weights(call):
+        return computed_weights.transposed_convolution(call, weights, op.window)
     return call.add(op, x, weights, read_bias(call, weights))
 
 

@@ -133,8 +133,16 @@ def _in_int8(node: Node, op: ops.Operator) -> Iterator[str]:
         yield f"TFLite Micro has no {op.name} from {node.inputs[0].dtype} to {node.dtype}"
 
 
+def _write_cast(w: ModelWriter, node: Node, op: Cast, x: Tensor) -> Tensor:
+    if not node.type.quant:
+        return emit(w, "CAST", [x], node.type)
+    return emit(w, "QUANTIZE", [emit(w, "CAST", [x], TensorType(DType.FLOAT32, node.shape))], node.type)
+
+
 def _between_integers(node: Node, op: Cast) -> Iterator[str]:
     x = node.inputs[0]
+    if x.dtype is DType.INT32 and not x.type.quant and node.type.quant and node.dtype is DType.INT8:
+        return
     if any(y.type.quant or y.dtype not in (DType.INT8, DType.INT16, DType.INT32) for y in (x, node)):
         yield f"a cast from {x.dtype} to {node.dtype} is exported only between plain signed integers"
 
@@ -190,7 +198,7 @@ READERS: dict[str, Reader] = {
     "SELECT_V2": Reader(partial(_read_select, by_rows=False)),
 }
 WRITERS: dict[type[Op], Writer] = {
-    Cast: Writer(partial(write_builtin, "CAST"), (_between_integers,)),
+    Cast: Writer(_write_cast, (_between_integers,)),
     Function: Writer(_write_function, (_kernel_or_table,)),
     Lookup: Writer(_write_lookup, (_in_int8,)),
 }

@@ -10,7 +10,7 @@ from ai_edge_litert import schema_py_generated as schema
 from npuc import ops
 from npuc.formats.tflite.call import Call, Reader, axis_of
 from npuc.formats.tflite.emitter import ModelWriter, Tensor
-from npuc.formats.tflite.rows import Writer, copy, emit, reshaped
+from npuc.formats.tflite.rows import Writer, copy, emit, raise_negatives, reshaped
 from npuc.formats.tflite.source import Unsupported
 from npuc.ir import DType, Node, Op, Quant, TensorType, inverse_permutation, require
 from npuc.limits import require_tensor
@@ -18,6 +18,8 @@ from npuc.ops.composed import counting, picking, scattering
 from npuc.ops.composed.positions import positions_in, write_box
 from npuc.ops.indexing import ArgExtreme, Gather, Take, Tile
 from npuc.primitives.shapes import with_axis
+
+_MOST_INDEXED_AXES = 5
 
 
 def _read_tile(call: Call) -> Node:
@@ -157,27 +159,21 @@ def _write_take(w: ModelWriter, node: Node, op: Take, x: Tensor) -> Tensor:
 
 
 def _write_gather(w: ModelWriter, node: Node, op: Gather, x: Tensor, index: Tensor) -> Tensor:
-    batches, count, _ = index.type.shape
+    """TFLite's kernels do not count negative indices from the end."""
+    batches, count, axes = index.type.shape
+    index = raise_negatives(w, index, w.integers(x.type.shape[1:-1])) if op.from_end else index
+    if axes > 1:
+        return emit(w, "GATHER_ND", [reshaped(w, x, x.type.shape[1:]), index], node.type)
     options = schema.GatherOptionsT(axis=1, batchDims=int(batches > 1))
     listed = reshaped(w, index, (batches, count) if batches > 1 else (count,))
-    listed = _from_start(w, listed, x.type.shape[1]) if op.from_end else listed
     return emit(w, "GATHER", [x, listed], node.type, options)
-
-
-def _from_start(w: ModelWriter, indices: Tensor, size: int) -> Tensor:
-    """TFLite's kernels do not count negative indices from the end."""
-    type = indices.type
-    is_negative = w.builtin("LESS", [indices, w.integers([0])], TensorType(DType.BOOL, type.shape), None, 1)
-    ones = w.builtin("CAST", [is_negative], type, None, 1)
-    shift = emit(w, "MUL", [ones, w.integers([size])], type, schema.MulOptionsT())
-    return emit(w, "ADD", [indices, shift], type, schema.AddOptionsT())
 
 
 def _write_scatter(
     w: ModelWriter, node: Node, op: ops.Scatter, x: Tensor, index: Tensor, row: Tensor
 ) -> Tensor:
     position = reshaped(w, index, (1,))
-    position = _from_start(w, position, node.shape[op.axis]) if op.from_end else position
+    position = raise_negatives(w, position, w.integers([node.shape[op.axis]])) if op.from_end else position
     starts = [position if axis == op.axis else w.integers([0]) for axis in range(node.rank)]
     corner = emit(
         w, "CONCATENATION", starts, index.type.reshaped((node.rank,)), schema.ConcatenationOptionsT()
@@ -212,8 +208,10 @@ def _float_or_int8(node: Node, op: ops.Operator) -> Iterator[str]:
 
 def _plain_indices(node: Node, op: Gather) -> Iterator[str]:
     index = node.inputs[1]
-    if index.dtype is not DType.INT32 or index.shape[2] > 1:
-        yield "TFLite Micro's gather takes int32 indices into one axis"
+    if index.dtype is not DType.INT32:
+        yield "TFLite Micro's gather takes int32 indices"
+    if index.shape[2] > (1 if node.shape[0] > 1 else _MOST_INDEXED_AXES):
+        yield f"TFLite Micro gathers along one axis of a batch, or {_MOST_INDEXED_AXES} of a single tensor"
 
 
 def _one_position(node: Node, op: ops.Scatter) -> Iterator[str]:

@@ -8,9 +8,10 @@ from npuc.formats.tflite.call import Call, Reader, axis_of
 from npuc.formats.tflite.emitter import ModelWriter, Tensor
 from npuc.formats.tflite.families.shapes import with_new_axis
 from npuc.formats.tflite.rows import Writer, emit, transposed, usual_rules, write_padding
-from npuc.ir import DType, Node, Op, require
-from npuc.ops.composed.picking import extend
+from npuc.ir import Builder, DType, Node, Op, require
+from npuc.ops.composed.picking import extend, tile
 from npuc.ops.functions import Function
+from npuc.primitives.shapes import with_axis
 
 # TFLite Micro concatenates no more tensors than this at once.
 _MOST_PARTS = 10
@@ -51,12 +52,23 @@ def _as_part(call: Call, x: Node) -> Node:
 def _read_pad(call: Call) -> Node:
     x, amounts = call.copied(call.input()), call.integers(1, "paddings")
     value = 0.0
-    if call.optional(2) is not None:
-        fill = call.constant(2, "a padding value")
+    if (fill := call.optional(2)) is not None:
         require(fill.type.size == 1 and fill.dtype is x.dtype, f"cannot pad {x.type} with {fill.type}")
         # Runtimes copy the stored value, so it means what it would in the input.
+        if not fill.is_constant:
+            return _pad_with(call.b, x, call.copied(fill), ops.Pad(amounts[0::2], amounts[1::2]))
         value = float(x.type.dequantize(fill.array).item())
     return call.add(ops.Pad(amounts[0::2], amounts[1::2], value), x)
+
+
+def _pad_with(b: Builder, x: Node, fill: Node, pad: ops.Pad) -> Node:
+    """`fill` is one value that is computed."""
+    pad.infer([x.type])
+    fill = ops.reshape(b, fill, (1,) * x.rank)
+    for axis, counts in enumerate(zip(pad.before, pad.after, strict=True)):
+        before, after = ([tile(b, fill, with_axis(x.shape, axis, n))] if n else [] for n in counts)
+        x = ops.concat(b, [*before, x, *after], axis)
+    return x
 
 
 def _read_mirror_pad(call: Call) -> Node:

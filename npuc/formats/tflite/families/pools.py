@@ -21,7 +21,8 @@ from npuc.ops.functions import apply
 
 def _read_pool(kind: Callable[..., Operator], call: Call) -> Node:
     kernel = call.option("filterHeight"), call.option("filterWidth")
-    return call.add(kind(window(call, kernel), bounds=call.bounds), call.copied(call.input()))
+    x = call.with_some_scale(call.copied(call.input()))
+    return call.add(kind(window(call, kernel), bounds=call.bounds), x)
 
 
 def _read_l2_pool(call: Call) -> Node:

@@ -19,7 +19,7 @@ _RESIZE_MODES = ((False, False), (False, True), (True, False))
 
 
 def _read_resize(make: Callable[[TensorType, Shape, bool, bool], Resize], call: Call) -> Node:
-    x, sizes = call.input(), call.integers(1, "a size")
+    x, sizes = call.with_some_scale(call.input()), call.integers(1, "a size")
     require(x.rank == 4 and len(sizes) == 2 and min(sizes) > 0, f"cannot resize {x.type} to {list(sizes)}")
     if not (x.dtype.is_float or x.type.quant):
         raise Unsupported(f"{x.dtype} without a scale")
