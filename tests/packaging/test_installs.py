@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import tomllib
+from contextlib import contextmanager
 
 import pytest
 
@@ -14,17 +15,20 @@ from tests.conftest import ROOT
 
 pytestmark = pytest.mark.packaging
 
-DEPENDENCIES = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+DEPENDENCIES = PROJECT["dependencies"]
+EXTRAS = [x for name in ("detection", "gpu") for x in PROJECT["optional-dependencies"][name]]
 # They outlive a run, so that the next one installs only npuc.
 ENVIRONMENTS = ROOT / "build/environments"
+QUICK = ("--set", "quantize.refine=off", "--set", "schedule.effort=quick")
 CALIBRATED = ("--data", "calib.npz", "--set", "quantize.refine=off")
 FROM_IMAGES = ("--data", "images", "--set", "preprocess.scale=1/255")
 
 
-def call(*command, cwd=None):
+def call(*command, cwd=None, status=0):
     settings = {key: value for key, value in os.environ.items() if key != "PYTHONPATH"}
     done = subprocess.run(list(map(str, command)), cwd=cwd, env=settings, capture_output=True, text=True)
-    assert done.returncode == 0, f"{command}\n{done.stdout}\n{done.stderr}"
+    assert done.returncode == status, f"{command}\n{done.stdout}\n{done.stderr}"
     return done
 
 
@@ -70,6 +74,22 @@ def installed(request):
     return request.getfixturevalue(request.param)
 
 
+@contextmanager
+def with_extras(installed):
+    """In the oldest environment, at their lower bounds."""
+    python = installed.with_name("python")
+    wanted = map(lower_bound, EXTRAS) if installed.is_relative_to(ENVIRONMENTS / "oldest") else EXTRAS
+    uv("pip", "install", "--python", python, "--only-binary", ":all:", *wanted)
+    try:
+        done = call(
+            sys.executable, "-m", "pip", "--python", python, "install", "--no-index", "npuc[detection,gpu]"
+        )
+        assert "does not provide" not in done.stderr
+        yield
+    finally:
+        uv("pip", "uninstall", "--python", python, *(x.partition(">=")[0] for x in EXTRAS))
+
+
 @pytest.fixture
 def folder(samples, tmp_path):
     return shutil.copytree(samples, tmp_path / "samples")
@@ -95,6 +115,23 @@ def test_the_sample_goes_from_a_model_to_firmware(installed, folder):
     for format in ("c", "onnx", "tflite"):
         call(installed, "export", "digits.npu", "--format", format, "-o", format, cwd=folder)
     assert {"CMakeLists.txt", "npuc.h", "digits_model.c"} <= {x.name for x in (folder / "c").rglob("*")}
+
+
+def test_the_samples_with_sound_and_with_c_need_no_extra(installed, folder):
+    call(installed, "compile", "-c", "keywords/npuc.yaml", *QUICK, "-o", "keywords.npu", cwd=folder)
+    assert json.loads((folder / "keywords.report.json").read_text())["task"]["top1"]["after"] >= 0.95
+    config = shutil.copytree(ROOT / "configs", folder.parent / "configs") / "edges-custom.yaml"
+    call(installed, "compile", "-c", config, *QUICK, "-o", "edges.npu", cwd=folder)
+    assert json.loads((folder / "edges.report.json").read_text())["passed"] is True
+
+
+def test_an_extra_is_asked_for_by_name_and_then_serves(installed, folder):
+    detector = ("compile", "-c", "shapes/npuc.yaml", *QUICK, "-o", "shapes.npu")
+    assert "npuc[detection]" in call(installed, *detector, cwd=folder, status=2).stderr
+    assert "npuc[gpu]" in call(installed, *detector, "--engine", "gpu", cwd=folder, status=2).stderr
+    with with_extras(installed):
+        call(installed, *detector, "--engine", "gpu", cwd=folder)
+    assert json.loads((folder / "shapes.report.json").read_text())["task"]["map50"]["after"] > 0.9
 
 
 @pytest.mark.parametrize(
