@@ -6,15 +6,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from npuc.api.arguments import PathLike, load_settings
+from npuc.api.arguments import PathLike, artifact_path, beside, build_settings
 from npuc.api.results import GateFailure, Result, as_json
 from npuc.check.budgets import with_capacities
-from npuc.check.gates import require_distinct_names
 from npuc.check.user_metrics import Metric
 from npuc.config import Config
 from npuc.debug.debugger import Debugger
 from npuc.errors import GateError, InputError, NpucError
-from npuc.execution.scoring import require_engine
 from npuc.files import check_writable, write_files
 from npuc.pipeline.build import build
 from npuc.pipeline.outcome import Outcome
@@ -40,10 +38,10 @@ class _Files(NamedTuple):
     choices: Path
 
     @staticmethod
-    def beside(artifact: Path) -> "_Files":
+    def of(artifact: Path) -> "_Files":
         reports = (f"{name}.{form}" for name in ("report", "failed.report") for form in ("json", "html"))
         endings = (*reports, "ethosu.tflite", "choices.yaml")
-        return _Files(artifact, *(_beside(artifact, ending) for ending in endings))
+        return _Files(artifact, *(beside(artifact, ending) for ending in endings))
 
 
 @dataclass(frozen=True)
@@ -63,10 +61,7 @@ def compile(
     **options: Any,
 ) -> Result:
     """Builds and checks an artifact for each target. Then raises `GateFailure` if any failed."""
-    settings = load_settings(model, config, options, sets)
-    require_distinct_names(metrics)
-    require_engine(settings.check.engine)
-    return _compile_all(settings, metrics, progress)
+    return _compile_all(build_settings(model, config, options, sets, metrics), metrics, progress)
 
 
 def _compile_all(config: Config, metrics: Sequence[Metric], progress: Progress) -> Result:
@@ -119,12 +114,11 @@ def _conclude(document: Document, files: tuple[Path, ...], errors: dict[str, Exc
 
 
 def _jobs(config: Config) -> list[_Job]:
-    output = config.output or Path("build", f"{Path(config.model or 'model').stem}.npu")
-    # A path such as "." has no name from which to make those of the other files.
-    check_writable(path for path in (output, config.debug.snapshot) if path and not path.name)
+    output, snapshot = artifact_path(config), config.debug.snapshot
+    check_writable([snapshot] if snapshot and not snapshot.name else [])
     if len(config.targets) == 1:
         only = load_target(config.only_target)
-        return [_Job(only.name, with_capacities(config, only), _Files.beside(output))]
+        return [_Job(only.name, with_capacities(config, only), _Files.of(output))]
     jobs: dict[str, _Job] = {}
     for target in config.targets:
         loaded = load_target(target)
@@ -146,7 +140,7 @@ def _jobs(config: Config) -> list[_Job]:
             "debug": debug.model_copy(update=places),
         }
         own = with_capacities(config.model_copy(update=changes), loaded)
-        jobs[tag] = _Job(name, own, _Files.beside(_beside(output, f"{tag}.npu")))
+        jobs[tag] = _Job(name, own, _Files.of(beside(output, f"{tag}.npu")))
     return list(jobs.values())
 
 
@@ -180,10 +174,6 @@ def _compile(
 
 def _message(error: Exception) -> str:
     return str(error) if isinstance(error, NpucError) else f"Fault in npuc: {error!r}"
-
-
-def _beside(output: Path, ending: str) -> Path:
-    return output.with_name(f"{output.name.removesuffix('.npu')}.{ending}")
 
 
 def _warn_of_failures(outcome: Outcome) -> Outcome:

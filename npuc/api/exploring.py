@@ -4,9 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from npuc.api.arguments import PathLike, load_settings
+from npuc.api.arguments import PathLike, artifact_path, beside, build_settings
 from npuc.api.results import Result, as_json
-from npuc.check.gates import require_distinct_names
 from npuc.check.user_metrics import Metric
 from npuc.files import check_writable, write_files
 from npuc.progress import SILENT, Progress
@@ -25,16 +24,11 @@ def explore(
     **options: Any,
 ) -> Result:
     """Writes OUT.explore.json and OUT.explore.html beside where `compile` would write OUT.npu."""
-    settings = load_settings(model, config, options, sets)
-    require_distinct_names(metrics)
-    name = Path(settings.model or "model")
-    output, inputs = settings.output or Path("build", f"{name.stem}.npu"), named_inputs(settings)
-    check_writable([] if output.name else [output])
-    data, page = (
-        output.with_name(f"{output.name.removesuffix('.npu')}.explore.{x}") for x in ("json", "html")
-    )
+    settings = build_settings(model, config, options, sets, metrics)
+    data, page = (beside(artifact_path(settings), f"explore.{x}") for x in ("json", "html"))
+    inputs = named_inputs(settings)
     check_writable([data, page], inputs)
     found = exploring.explore(settings, progress, metrics)
-    document = trade_offs(name.name, found)
+    document = trade_offs(Path(settings.model or "model").name, found)
     write_files({data: as_json(document), page: trade_offs_page(document)}, inputs=inputs + found.data_files)
     return Result(document, (data, page))

@@ -77,7 +77,7 @@ def run(
     executable = open_executable(path, target)
     require_computable(executable.graph, "Running this model")
     workers = start_named(executable.graph, custom, config, progress)
-    executable = bind(executable, operators_of(built_with(executable), workers))
+    executable = bind(executable, operators_of(built_with(executable).custom_operators, workers))
     inputs += code_files(workers, config)
     dump = Dump(executable) if folder else None
     timed = FirmwareEngine(executable) if engine == "c" else None
@@ -109,7 +109,7 @@ def load(
     executable = open_executable(path := user_path(file))
     require_computable(executable.graph, "Running this model")
     workers = start_named(executable.graph, custom, config, SILENT)
-    executable = bind(executable, operators_of(built_with(executable), workers))
+    executable = bind(executable, operators_of(built_with(executable).custom_operators, workers))
     if engine == "executor" and executable.build is None:
         raise InputError(f"{path} does not say what its NPU code computes. Use the engine 'numpy'.")
     if engine == "executor":
@@ -146,7 +146,7 @@ def verify(
         loaded = Executable.of(stored)
     settings = built_with(loaded, options)
     workers = start_named(loaded.graph, custom, config, progress)
-    operators = operators_of(settings, workers)
+    operators = operators_of(settings.custom_operators, workers)
     given = from_flags({"model": model, "data": data, "junit": junit, "summary": summary})
     inputs = [path, *code_files(workers, config), *all_inputs(given)] if junit or summary else []
     ci = CiFiles(Path(model).name, inputs, given.junit, given.summary)

@@ -6,11 +6,10 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from npuc.api.arguments import PathLike, built_with, load_settings
+from npuc.api.arguments import PathLike, build_settings, built_with
 from npuc.api.results import GateFailure, Result, as_json, as_npz
 from npuc.check.budgets import judge_budgets
 from npuc.check.comparison import compare
-from npuc.check.gates import require_distinct_names
 from npuc.check.tasks.task import Task, subject_of
 from npuc.check.user_metrics import Metric
 from npuc.errors import InputError
@@ -18,7 +17,7 @@ from npuc.execution.engine import Engine, run_samples
 from npuc.execution.executable import Executable, blaming_file
 from npuc.execution.program_engines import FirmwareEngine
 from npuc.execution.running import choose_engine, run_data
-from npuc.execution.scoring import on_gpu, require_engine
+from npuc.execution.scoring import on_gpu
 from npuc.execution.split_model import ENDING, Chain, SplitModel, manifest_of
 from npuc.files import check_writable, user_path, write_files
 from npuc.ir import Array
@@ -47,9 +46,7 @@ def split(
     """Writes an artifact for each target in `over`, a manifest that lists them in order, and a report."""
     if isinstance(over, str | Path) or not 2 <= len(over) <= MAX_PARTS:
         raise InputError(f"A model is split over 2 to {MAX_PARTS} targets. Give --over once for each.")
-    settings = load_settings(model, config, options | {"target": list(map(str, over))}, sets)
-    require_distinct_names(metrics)
-    require_engine(settings.check.engine)
+    settings = build_settings(model, config, options | {"target": list(map(str, over))}, sets, metrics)
     manifest = user_path(output) if output else Path("build", Path(settings.model or "model").stem + ENDING)
     if not manifest.name.endswith(ENDING):
         raise InputError(f"The manifest's name has to end in {ENDING}, and {manifest} does not.")

@@ -1,6 +1,6 @@
 """Runs the graph that each step leaves, and stops at the first step that changes the result."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,12 +8,11 @@ import numpy as np
 from npuc.check.metrics import decibels
 from npuc.check.nonfinite import origin
 from npuc.errors import InternalError
+from npuc.execution.engine import Tensors
 from npuc.ir import Array, Graph
 from npuc.lower import Executor, evaluate
 from npuc.source.loop import ReferenceLoop
 from npuc.source.source import Source
-
-Tensors = Mapping[str, Array]
 
 # Reordered float32 arithmetic leaves about 100 dB.
 _FLOAT_DB = 70.0

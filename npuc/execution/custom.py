@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from npuc.artifact import CpuStep, Step
-from npuc.config import Config
+from npuc.config.custom import CustomEntry
 from npuc.config.loader import load_config
 from npuc.errors import InputError, suggest
 from npuc.execution.executable import Executable
@@ -26,9 +26,8 @@ def calls_in(graph: Graph) -> dict[str, CustomCall]:
     return {node.op.call.operator: node.op for node in graph.nodes if isinstance(node.op, CustomCall)}
 
 
-def start_configured(config: Config) -> Workers:
-    """For a config from `load_config`, and never for the one that an artifact holds."""
-    entries = config.custom_operators
+def start_configured(entries: Mapping[str, CustomEntry]) -> Workers:
+    """For those of a config from `load_config`, and never of the one that an artifact holds."""
     _require_sources([name for name, entry in entries.items() if entry.source is None], "set its 'source'")
     return {
         name: Worker(CustomSource.read(name, entry.function, entry.source))
@@ -73,13 +72,13 @@ def _require_sources(missing: Sequence[str], other_remedy: str) -> None:
         )
 
 
-def operators_of(config: Config, workers: Workers) -> CustomOperators:
-    """Takes only the shapes from `config`."""
+def operators_of(entries: Mapping[str, CustomEntry], workers: Workers) -> CustomOperators:
+    """Takes only the shapes from `entries`."""
     return {
         name: CustomOperator(
             name, worker.source.function, worker.source.sha256, tuple(x.rule for x in entry.outputs), worker
         )
-        for name, entry in config.custom_operators.items()
+        for name, entry in entries.items()
         if (worker := workers.get(name))
     }
 

@@ -59,10 +59,11 @@ U55 = Family("Ethos-U55 and U65", tuple(NPUS), decode, encode, check, U55Hazards
 U85 = Family(
     "Ethos-U85", tuple(U85_NPUS), decode_u85, encode_u85, check_u85, U85Hazards, U85Simulator, U85_USES
 )
+FAMILIES = (U55, U85)
 
 
 def family_of(accelerator: str) -> Family:
-    for family in (U55, U85):
+    for family in FAMILIES:
         if accelerator in family.accelerators:
             return family
     raise StreamError(f"there are no commands for {accelerator}, which is no NPU")
@@ -75,7 +76,7 @@ def decode_any(payload: bytes) -> Stream:
 
 def uses_of(accelerator: str) -> tuple[Use, ...]:
     """Its family's table of evidence. A CPU has none."""
-    return next((family.uses for family in (U55, U85) if accelerator in family.accelerators), ())
+    return next((family.uses for family in FAMILIES if accelerator in family.accelerators), ())
 
 
 def allows(target: Target, use: Use) -> bool:

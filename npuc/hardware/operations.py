@@ -236,8 +236,23 @@ class Activation:
         return self.function - FIRST_TABLE if self.function >= FIRST_TABLE else None
 
 
+@dataclass(frozen=True, slots=True, kw_only=True, eq=False)
+class Binary:
+    """How an elementwise operation takes its two operands. The code generator's layers share these fields."""
+
+    # With its zero point, it takes the place of a second input.
+    scalar: int | None = None
+    scalar_zero_point: int = 0
+    # Operand A is the second input and B the first.
+    swapped: bool = False
+    # ADD and SUB. Mode 0 multiplies A by `scale_a` and B by `scale_b`; 1 rescales A by `scale_a`, and 2 B.
+    operand_mode: int = 0
+    scale_a: Factor = Factor()
+    scale_b: int = 1
+
+
 @dataclass(frozen=True, slots=True)
-class Compute:
+class Compute(Binary):
     """An operation of the kernel queue."""
 
     kind: Kind
@@ -253,16 +268,7 @@ class Compute:
     # One span for each core.
     weights: tuple[Span, ...] = ()
     scales: tuple[Span, ...] = ()
-    # A binary operation has `ifm2`, or else `scalar` and its zero point.
     ifm2: FeatureMap | None = None
-    scalar: int | None = None
-    scalar_zero_point: int = 0
-    # Operand A is the second input and B the first.
-    swapped: bool = False
-    # ADD and SUB. Mode 0 multiplies A by `scale_a` and B by `scale_b`; 1 rescales A by `scale_a`, and 2 B.
-    operand_mode: int = 0
-    scale_a: Factor = Factor()
-    scale_b: int = 1
     wide_accumulators: bool = False
     block: Box = Box(1, 1, 1)
     banks: Banks = Banks()

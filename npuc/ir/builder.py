@@ -93,11 +93,11 @@ class Builder:
         self, outputs: Sequence[Node], interface: Interface | None = None, states: Sequence[State] = ()
     ) -> Graph:
         """The graph, dead nodes included. By default its ports are its own inputs and outputs."""
-        interface = interface or Interface(_ports(self.inputs), _ports(outputs))
+        interface = interface or Interface(own_ports(self.inputs), own_ports(outputs))
         return Graph(tuple(self.inputs), tuple(self.nodes), tuple(outputs), interface, tuple(states))
 
 
-def _ports(nodes: Sequence[Node]) -> tuple[Port, ...]:
+def own_ports(nodes: Sequence[Node]) -> tuple[Port, ...]:
     return tuple(Port(node.name, node.type) for node in nodes)
 
 
@@ -142,5 +142,5 @@ class Rebuilder(Builder):
 
 def with_outputs(graph: Graph, outputs: Sequence[Node]) -> Graph:
     """The part of a graph that computes some of its nodes."""
-    interface = Interface(graph.interface.inputs, _ports(outputs))
+    interface = Interface(graph.interface.inputs, own_ports(outputs))
     return Graph(graph.inputs, needed(graph.nodes, outputs), tuple(outputs), interface)

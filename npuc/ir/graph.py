@@ -78,6 +78,11 @@ class Node:
         return self.data is not None
 
     @property
+    def is_real(self) -> bool:
+        """False for indices, masks and the like."""
+        return self.dtype.is_float or self.type.quant is not None
+
+    @property
     def array(self) -> Array:
         """The data of a node that has to be a constant."""
         if self.data is None:

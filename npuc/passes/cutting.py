@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import pairwise
 
-from npuc.ir import Graph, Interface, Node, Port, require
+from npuc.ir import Graph, Interface, Node, require
+from npuc.ir.builder import own_ports
 
 
 def crossings(graph: Graph) -> list[tuple[Node, ...]]:
@@ -26,8 +27,8 @@ def part_of(graph: Graph, start: int, end: int) -> Graph:
     new = dict(zip(given, inputs, strict=True))
     nodes = _copied(graph.nodes[start:end], new)
     own = Interface(
-        interface.inputs if is_first else _ports(given),
-        interface.outputs if is_last else _ports(results),
+        interface.inputs if is_first else own_ports(given),
+        interface.outputs if is_last else own_ports(results),
         buffers=tuple(x for x in interface.buffers if (is_first if x.side == "input" else is_last)),
         # For `joined`: these tensors may lie in any part.
         undetected=interface.undetected if is_last else (),
@@ -53,7 +54,3 @@ def _copied(nodes: Sequence[Node], new: dict[Node, Node]) -> tuple[Node, ...]:
     for node in nodes:
         new[node] = replace(node, inputs=tuple(new.get(x, x) for x in node.inputs))
     return tuple(new[node] for node in nodes)
-
-
-def _ports(nodes: Sequence[Node]) -> tuple[Port, ...]:
-    return tuple(Port(node.name, node.type) for node in nodes)

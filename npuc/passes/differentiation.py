@@ -29,11 +29,6 @@ class Derivatives:
     gradients: Mapping[Node, Node]
 
 
-def is_real(x: Node) -> bool:
-    """False for indices, masks and the like."""
-    return x.dtype.is_float or x.type.quant is not None
-
-
 def has_reverse(node: Node) -> bool:
     op = node.op
     return isinstance(op, Operator) and not op.no_reverse and type(op).reverse is not Operator.reverse
@@ -68,7 +63,7 @@ def _pull_back(
         return terms[x][0]
 
     for node in reversed(nodes):
-        places = [at for at, x in enumerate(node.inputs) if x in affected and is_real(x)]
+        places = [at for at, x in enumerate(node.inputs) if x in affected and x.is_real]
         if node in terms and places and has_reverse(node):
             b.focus(f"{node.name}/reverse", node.sources)
             r = _Reverser(b, node, total(node))

@@ -27,7 +27,8 @@ def read_model(config: Config, progress: Progress, observer: Observer = UNOBSERV
         raise InputError(
             "No model is given. Name an ONNX, TFLite or .pt2 file, or set 'model' in the config."
         )
-    source = Source.open(config.model, config, operators_of(config, start_configured(config)))
+    custom = operators_of(config.custom_operators, start_configured(config.custom_operators))
+    source = Source.open(config.model, config, custom)
     skip = skipped_steps(config.debug, config.opt_level)
     with observer.phase("read"):
         as_read = source.read(config.input_shape)
@@ -47,7 +48,7 @@ def read_model(config: Config, progress: Progress, observer: Observer = UNOBSERV
         )
     progress.log(f"Read {len(as_read.nodes)} operators; {len(graph.nodes)} are left at -O{config.opt_level}.")
     specs = {spec.name: spec for spec in input_specs(as_read)}
-    graph, staged = stage_inputs(config, graph, specs)
+    graph, staged = stage_inputs(graph, specs, config.stages.inputs, config.preprocess, config.opt_level >= 2)
     specs |= {each.camera.name: each.camera.spec for each in staged}
     return Model(
         source,

@@ -15,12 +15,11 @@ class Step:
     name: str
     # The lowest -O at which it runs. Correctness needs the steps of level 0.
     level: int
-    is_pass: bool = False
 
 
 def all_steps() -> list[Step]:
     """In the order in which they first run."""
-    passes = (Step(x.name, x.level, True) for x in by_name(standard_passes()).values())
+    passes = (Step(x.name, x.level) for x in by_name(standard_passes()).values())
     return [
         Step("read", 0),
         *passes,

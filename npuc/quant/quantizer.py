@@ -200,7 +200,7 @@ class _Quantizer:
         return self.b.constant(steps.astype(np.int8), like.quant, weights.name)
 
     def _rescaling(self, node: Node, op: Operator, inputs: Sequence[Node]) -> Node:
-        operands = [self._operand(node, x, inputs) if _is_real(x) else x for x in inputs]
+        operands = [self._operand(node, x, inputs) if x.is_real else x for x in inputs]
         finest = op.finest_scale([x.type for x in operands])
         result = self._result(node, op, finest)
         if isinstance(op, Function) and node.dtype.is_float:
@@ -220,7 +220,7 @@ class _Quantizer:
 
     def _sharing(self, node: Node, op: Operator, inputs: Sequence[Node]) -> Node:
         """The operands and the result have one encoding."""
-        parts = [x for x in inputs if _is_real(x)]
+        parts = [x for x in inputs if x.is_real]
         if self._can_inherit(node, parts):
             shared = parts[0].type
         elif len(parts) == 1 and parts[0].is_constant:
@@ -293,8 +293,3 @@ def mixes_widths(node: Node) -> bool:
 def _is_computed_float(x: Node) -> bool:
     """In the graph being made, only a layer that stays in floats gives such a tensor."""
     return x.dtype.is_float and not x.is_constant
-
-
-def _is_real(x: Node) -> bool:
-    """False for indices, masks and the like."""
-    return x.dtype.is_float or x.type.quant is not None

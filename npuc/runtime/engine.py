@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from npuc.artifact import Buffer, CpuStep, Program, Region
-from npuc.artifact.container import pack
+from npuc.artifact.container import CACHE_LINE, pack
 from npuc.artifact.control import control_of
 from npuc.artifact.encoding import encode_program
 from npuc.errors import InputError, InternalError
@@ -25,7 +25,6 @@ from npuc.runtime.streams import in_step
 # The payload and its size; the regions' addresses, sizes and number.
 _Npu = ctypes.CFUNCTYPE(c_int, c_void_p, c_int, POINTER(c_uint64), POINTER(c_size_t), c_int)
 _ERROR_INDEX, _ERROR_LOOP = 12, 14
-_CACHE_LINE = 64
 _CustomFunction = ctypes.CFUNCTYPE(c_int, c_void_p)
 
 
@@ -166,8 +165,8 @@ class _HostMemory(memory.Memory):
 
 
 def _allocate(size: int) -> Array:
-    room = np.full(size + _CACHE_LINE, memory.POISON, np.uint8)
-    return room[-room.ctypes.data % _CACHE_LINE :][:size]
+    room = np.full(size + CACHE_LINE, memory.POISON, np.uint8)
+    return room[-room.ctypes.data % CACHE_LINE :][:size]
 
 
 def _address(array: Array) -> c_void_p:

@@ -9,8 +9,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from npuc.config import Config
-from npuc.data import InputSpec, Sample, Samples
+from npuc.data import InputSpec, Preprocess, Sample, Samples
 from npuc.data.camera import Camera
 from npuc.data.input_stages import InputStages
 from npuc.data.samples import SampleReader
@@ -44,23 +43,27 @@ class StagedInput:
 
 
 def stage_inputs(
-    config: Config, graph: Graph, specs: Mapping[str, InputSpec]
+    graph: Graph,
+    specs: Mapping[str, InputSpec],
+    inputs: Mapping[str, InputStages],
+    host: Preprocess,
+    folds: bool,
 ) -> tuple[Graph, tuple[StagedInput, ...]]:
-    """The graph with normalizations folded in wherever that is exact, and the inputs that have stages."""
+    """The graph, and the inputs that have stages. If `folds`, normalizations go in where that is exact."""
     staged = []
-    if config.stages.inputs and (keys := config.preprocess.changed_keys):
+    if inputs and (keys := host.changed_keys):
         raise InputError(
             f"The settings in preprocess ({', '.join(keys)}) are for the host alone, and do not go with "
             "stages.inputs, which the artifact applies. Move them there, or remove one of the sections."
         )
-    for name, stages in sorted(config.stages.inputs.items()):
+    for name, stages in sorted(inputs.items()):
         if name not in specs:
             raise InputError(f"stages.inputs names '{name}', which is no input. {suggest(name, specs)}")
         _require_picture(specs[name], stages)
         camera = Camera.of(specs[name], stages)
         port, x = _find(graph, name)
         plain = StagedInput(camera, _levels(camera, port))
-        graph, made = (config.opt_level >= 2 and _folded(graph, port, x, plain)) or (graph, plain)
+        graph, made = (folds and _folded(graph, port, x, plain)) or (graph, plain)
         staged.append(made)
     return graph, tuple(staged)
 

@@ -1,7 +1,7 @@
 """The schema of a target."""
 
 import re
-from typing import Any, Literal, Self
+from typing import Any, Literal, NamedTuple, Self
 
 from pydantic import Field, field_validator, model_validator
 
@@ -14,7 +14,20 @@ Family = Literal["u55", "u65", "u85", "none"]
 # Those of Arm's reference systems, or any other.
 MemoryName = Literal["sram", "flash", "dram"] | str
 
-_MACS = {"u55": (32, 64, 128, 256), "u65": (256, 512), "u85": (128, 256, 512, 1024, 2048)}
+
+class Product(NamedTuple):
+    """The sizes in which an NPU is built, and the widths of its buses."""
+
+    macs: tuple[int, ...]
+    port_bytes: int
+    address_bits: int
+
+
+PRODUCTS = {
+    "u55": Product((32, 64, 128, 256), 8, 32),
+    "u65": Product((256, 512), 16, 40),
+    "u85": Product((128, 256, 512, 1024, 2048), 16, 40),
+}
 # What these keys are on a target without an NPU.
 _NO_NPU: dict[str, Any] = {
     "macs": 0,
@@ -26,7 +39,6 @@ _NO_NPU: dict[str, Any] = {
     "fast_bytes": None,
     "timing": Timing(),
 }
-_PORT_BYTES = {"u55": 8, "u65": 16, "u85": 16}
 # A report names what limits a layer by one of these, or by a memory.
 _UNITS = ("macs", "output", "decode", "cpu")
 SRAM_PORT, EXTERNAL_PORT = 0, 1
@@ -109,7 +121,7 @@ class Target(Section):
     def bytes_per_cycle(self, name: MemoryName) -> float:
         """The peak bandwidth of a memory, per NPU cycle."""
         memory = self.memories[name]
-        return _PORT_BYTES[self.family] * memory.ports * memory.clock_scale
+        return PRODUCTS[self.family].port_bytes * memory.ports * memory.clock_scale
 
     @model_validator(mode="before")
     @classmethod
@@ -144,8 +156,8 @@ class Target(Section):
                 )
             if self.cpu_clock_hz != self.clock_hz:
                 raise ValueError("the family is none, so clock_hz is the CPU's: leave out cpu.clock_hz")
-        elif self.macs not in _MACS[self.family]:
-            sizes = ", ".join(map(str, _MACS[self.family]))
+        elif self.macs not in PRODUCTS[self.family].macs:
+            sizes = ", ".join(map(str, PRODUCTS[self.family].macs))
             raise ValueError(f"macs is {self.macs}, but an Ethos-{self.family.upper()} has one of {sizes}")
         return self
 

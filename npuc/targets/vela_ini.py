@@ -16,6 +16,7 @@ from npuc.errors import InputError, suggest
 from npuc.files import read_text, user_path
 from npuc.files.schema import parse_size
 from npuc.limits import MAX_INI_BYTES, MAX_MEMORY_BYTES
+from npuc.targets.target import PRODUCTS
 
 _DEFAULT_NPU = "ethos-u55-256"
 _SPELLING = re.compile(r"(.*\.ini)((?::[^:/\\]*){0,4})", re.IGNORECASE | re.DOTALL)
@@ -95,7 +96,7 @@ def ini_settings(path: Path, choice: VelaChoice) -> dict[str, Any]:
             f"of {system.name}, but the arena needs Sram or Dram, and the cache Sram. Choose another pair."
         )
     accelerator = (choice.accelerator_config or _DEFAULT_NPU).lower().replace("_", "-")
-    if not (npu := re.fullmatch(r"ethos-(u[568]5)-(\d{2,4})", accelerator)):
+    if not (npu := re.fullmatch(rf"ethos-({'|'.join(PRODUCTS)})-(\d{{2,4}})", accelerator)):
         raise InputError(f"--accelerator-config cannot be '{accelerator}'. Give one such as ethos-u55-128.")
     if npu[1] == "u55" and ports[1] == "Axi1":
         raise InputError(

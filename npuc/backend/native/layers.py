@@ -11,6 +11,7 @@ from npuc.hardware.npus import Box
 from npuc.hardware.operations import (
     HWC,
     Activation,
+    Binary,
     Factor,
     InputScale,
     Kernel,
@@ -34,7 +35,7 @@ class Weights:
 
 
 @dataclass(frozen=True, eq=False)
-class Layer:
+class Layer(Binary):
     """Views have three axes, of which the last is dense. The fields mean what those of `Compute` do."""
 
     kind: Kind
@@ -49,12 +50,6 @@ class Layer:
     # Only top and left matter; the rest follows from the sizes.
     padding: Padding = Padding()
     weights: Weights | None = None
-    scalar: int | None = None
-    scalar_zero_point: int = 0
-    swapped: bool = False
-    operand_mode: int = 0
-    scale_a: Factor = Factor()
-    scale_b: int = 1
     wide_accumulators: bool = False
     # Set where the stride down, of the kernel or the input, is one that the NPU lacks.
     # An operation of one row has no use for it.

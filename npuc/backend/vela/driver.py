@@ -16,10 +16,10 @@ from ethosu import regor
 from npuc.errors import InputError
 from npuc.formats.tflite.source import parse
 from npuc.targets import Target
+from npuc.targets.target import PRODUCTS
 
 Optimise = Literal["Performance", "Size"]
 
-_ADDRESS_BITS = {"u55": 32, "u65": 40, "u85": 40}
 _REFUSAL = re.compile(r"ofm: '(.*)'\nReason: (.+)")
 _LATE_REFUSAL = "could not run on NPU"
 
@@ -35,8 +35,6 @@ class VelaEstimate:
     cycles: int
     # The arena, or the fast scratch on a target that has one.
     sram_bytes: int
-    # The constants of the command streams, without the streams themselves.
-    flash_bytes: int
     # Why it left an operator on the CPU, by the name of the operator's output tensor.
     refusals: Mapping[str, str]
 
@@ -66,7 +64,7 @@ def run_vela(
     if target.constants == target.working_memory:
         sram -= report.readOnlyPeakUsage
     refusals = {name: reason.strip() for name, reason in _REFUSAL.findall(log.getvalue())}
-    return bytes(compiled.model), VelaEstimate(report.totalCycles, sram, report.readOnlyPeakUsage, refusals)
+    return bytes(compiled.model), VelaEstimate(report.totalCycles, sram, refusals)
 
 
 def _system(target: Target) -> str:
@@ -102,7 +100,7 @@ def _system(target: Target) -> str:
 
 
 def _options(target: Target, optimise: Optimise, sram: int | None) -> str:
-    addressable = 1 << _ADDRESS_BITS[target.family]
+    addressable = 1 << PRODUCTS[target.family].address_bits
     scheduler = {
         "optimize": optimise,
         "arena_size_limit": addressable if sram is None else min(sram, addressable),

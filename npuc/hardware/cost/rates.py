@@ -2,8 +2,9 @@
 
 from typing import NamedTuple
 
-from npuc.hardware.npus import Box, U55Npu, round_up
+from npuc.hardware.npus import Box, U55Npu
 from npuc.hardware.operations import Compute, Kind
+from npuc.hardware.u55.shram import slice_depth
 from npuc.targets import Timing
 
 # A kernel is worked through in pieces of at most this many rows and columns.
@@ -62,7 +63,7 @@ def array_work(npu: U55Npu, timing: Timing, op: Compute) -> ArrayWork:
     if kind is Kind.DEPTHWISE:
         held, passes, together, step = 0, 1, 4, timing.step_cycles * size
     else:
-        held = _held_depth(op)
+        held = slice_depth(op)
         passes, together, step = -(-op.ifm.shape.depth // held), 1, timing.step_cycles
         if kind is Kind.CONV and op.kernel.part_kernel:
             # A step takes several taps of 8 channels, rather than one tap of all that are held.
@@ -72,13 +73,6 @@ def array_work(npu: U55Npu, timing: Timing, op: Compute) -> ArrayWork:
     decode = steps * timing.decode_cycles * npu.micro_block.depth
     waits = (steps - len(pieces) * share) * wait
     return ArrayWork(steps * step, decode, waits, steps * wait, len(pieces), held)
-
-
-def _held_depth(op: Compute) -> int:
-    depth = op.ifm.shape.depth
-    if op.ifm.element.size == 2:
-        return round_up(min(depth, 16), 4)
-    return round_up(min(depth, 16 if op.kernel.part_kernel else 32), 8)
 
 
 def _sub_kernels(op: Compute) -> list[int]:

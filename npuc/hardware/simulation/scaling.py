@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from npuc.hardware.npus import StreamError
 from npuc.hardware.operations import Round
 from npuc.hardware.simulation import assumptions
 from npuc.hardware.simulation.assumptions import Assume
@@ -14,6 +15,18 @@ _SAFE = 2**62
 
 def magnitude(values: Array) -> int:
     return max(-int(values.min()), int(values.max()))
+
+
+def checked_product(a: Array, b: Array) -> Array:
+    if magnitude(a) * magnitude(b) >= 2**63:
+        raise StreamError("a product of more than 64 bits is not modelled")
+    return np.asarray(a * b)
+
+
+def checked_shifts(amounts: Array, limit: int) -> Array:
+    if amounts.min() < 0 or amounts.max() > limit:
+        raise StreamError(f"only shifts from 0 to {limit} are modelled")
+    return amounts
 
 
 class Scaler:

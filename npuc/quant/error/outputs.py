@@ -7,7 +7,7 @@ import numpy as np
 
 from npuc.ir import Array, Graph, Node, Rebuilder, device_names
 from npuc.ops import Reshape, Softmax, Transpose
-from npuc.passes.differentiation import has_reverse, is_real
+from npuc.passes.differentiation import has_reverse
 
 # Most samples saturate a final softmax and would tell nothing, so choices are made on flatter scores.
 _TEMPERATURE = 3.0
@@ -25,7 +25,7 @@ def with_stand_ins(graph: Graph, ends: Iterable[Node]) -> list[Node]:
     reached = set(found)
     for node in (x for x in reversed(graph.nodes) if x in reached):
         if has_reverse(node):
-            reached.update(filter(is_real, node.inputs))
+            reached.update(x for x in node.inputs if x.is_real)
         else:
             found += (before := _last_real(node.inputs))
             reached.update(before)
@@ -74,7 +74,7 @@ def _last_real(nodes: Iterable[Node]) -> list[Node]:
         if (node := waiting.pop()) in seen or node.is_constant:
             continue
         seen.add(node)
-        if is_real(node):
+        if node.is_real:
             found.append(node)
         else:
             waiting += node.inputs

@@ -31,13 +31,9 @@ _KERNELS = {
 }
 
 
-def _is_real(x: Node) -> bool:
-    return x.dtype.is_float or x.type.quant is not None
-
-
 def _read_function(name: str, call: Call) -> Node:
     x = call.input()
-    if not _is_real(x):
+    if not x.is_real:
         return call.add(Calculate("mul"), x, x) if name == "square" else call.add(Calculate(name), x)
     op = Function.named(name, reference=x.type.quant is not None)
     if name in ("sigmoid", "tanh") and x.type.quant:

@@ -7,7 +7,7 @@ import numpy as np
 from npuc.hardware.npus import StreamError
 from npuc.hardware.operations import Compute, Factor, Kind, Round
 from npuc.hardware.simulation.assumptions import Assume
-from npuc.hardware.simulation.scaling import Scaler, magnitude
+from npuc.hardware.simulation.scaling import Scaler, checked_product, checked_shifts
 from npuc.ir import Array
 from npuc.primitives.fixedpoint import MAX_SHIFT, count_leading_zeros
 
@@ -43,9 +43,9 @@ def elementwise(op: Compute, assume: Assume) -> Function:
         case Kind.CLZ:
             raise StreamError(f"it is not modelled for {op.ifm.element}")
         case Kind.SHL:
-            return lambda a, b: a << _shifts(b, 31)
+            return lambda a, b: a << checked_shifts(b, 31)
         case Kind.SHR:
-            return lambda a, b: Scaler(1, _shifts(b, MAX_SHIFT), op.rounding, _LARGEST, assume)(a)
+            return lambda a, b: Scaler(1, checked_shifts(b, MAX_SHIFT), op.rounding, _LARGEST, assume)(a)
     return _scaled(op, assume)
 
 
@@ -57,16 +57,10 @@ def _scaled(op: Compute, assume: Assume) -> Function:
         case Kind.LRELU:
             return lambda a: np.where(a < 0, scale(np.minimum(a, 0)), a)
         case Kind.MUL:
-            return lambda a, b: scale(_product(a, b) if op.ifm.element.size == 4 else a * b)
+            return lambda a, b: scale(checked_product(a, b) if op.ifm.element.size == 4 else a * b)
     combine = np.add if op.kind is Kind.ADD else np.subtract
     first, second = _operand_scalers(op, assume)
     return lambda a, b: scale(combine(first(a), second(b)))
-
-
-def _product(a: Array, b: Array) -> Array:
-    if magnitude(a) * magnitude(b) >= 2**63:
-        raise StreamError("a product of more than 64 bits is not modelled")
-    return np.asarray(a * b)
 
 
 def _operand_scalers(op: Compute, assume: Assume) -> tuple[Function, Function]:
@@ -84,9 +78,3 @@ def _operand_scalers(op: Compute, assume: Assume) -> tuple[Function, Function]:
     scale = Scaler(*factor, Round.DOUBLE, _LARGEST, assume)
     rescaled, other = (lambda x: scale(x << left)), (lambda x: x << left - 1)
     return (rescaled, other) if op.operand_mode == 1 else (other, rescaled)
-
-
-def _shifts(amounts: Array, limit: int) -> Array:
-    if amounts.min() < 0 or amounts.max() > limit:
-        raise StreamError(f"only shifts from 0 to {limit} are modelled")
-    return amounts

@@ -7,18 +7,12 @@ import numpy as np
 from npuc.hardware.npus import StreamError
 from npuc.hardware.operations import Compute, InputScale, Kind
 from npuc.hardware.simulation.assumptions import Assume
-from npuc.hardware.simulation.scaling import Scaler, magnitude
+from npuc.hardware.simulation.scaling import Scaler, checked_product, checked_shifts
 from npuc.ir import Array
 from npuc.primitives.fixedpoint import MAX_SHIFT, count_leading_zeros
 
 # Bounds every operand, also after its shift to the left.
 _LARGEST = 2**48
-
-
-def _product(a: Array, b: Array) -> Array:
-    if magnitude(a) * magnitude(b) >= 2**63:
-        raise StreamError("a product of more than 64 bits is not modelled")
-    return np.asarray(a * b)
 
 
 def _quotient(a: Array, b: Array) -> Array:
@@ -27,26 +21,20 @@ def _quotient(a: Array, b: Array) -> Array:
     return np.asarray(np.abs(a) // np.abs(b) * np.sign(a) * np.sign(b))
 
 
-def _shifts(amounts: Array, limit: int) -> Array:
-    if amounts.min() < 0 or amounts.max() > limit:
-        raise StreamError(f"only shifts from 0 to {limit} are modelled")
-    return amounts
-
-
 def _truth(compare: np.ufunc) -> Callable[[Array, Array], Array]:
     return lambda a, b: -compare(a, b).astype(np.int64)
 
 
 # From int64 operands, rescaled and without their zero points.
 _FUNCTIONS: dict[Kind, Callable[..., Array]] = {
-    Kind.MUL: _product,
+    Kind.MUL: checked_product,
     Kind.ADD: np.add,
     Kind.SUB: np.subtract,
     Kind.MIN: np.minimum,
     Kind.MAX: np.maximum,
     Kind.ABS: np.abs,
     Kind.CLZ: count_leading_zeros,
-    Kind.SHL: lambda a, b: a << _shifts(b, 31),
+    Kind.SHL: lambda a, b: a << checked_shifts(b, 31),
     Kind.DIV: _quotient,
     Kind.EQ: _truth(np.equal),
     Kind.NE: _truth(np.not_equal),
@@ -87,9 +75,9 @@ def _function(
         case Kind.LRELU:
             return lambda a: np.where(a < 0, scalers[1](a), scalers[0](a))
         case Kind.SHR:
-            return lambda a, b: Scaler(1, _shifts(b, MAX_SHIFT), op.rounding, _LARGEST, assume)(a)
+            return lambda a, b: Scaler(1, checked_shifts(b, MAX_SHIFT), op.rounding, _LARGEST, assume)(a)
         case Kind.LSR:
-            return lambda a, b: (a & 256**op.ifm.element.size - 1) >> _shifts(b, 31)
+            return lambda a, b: (a & 256**op.ifm.element.size - 1) >> checked_shifts(b, 31)
     return _FUNCTIONS[op.kind]
 
 
