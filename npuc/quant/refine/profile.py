@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -81,25 +80,30 @@ class Importance(NamedTuple):
 
 
 def profile(graph: Graph, shapes: Mapping[Node, Shape], samples: Sequence[Sample]) -> Profile:
-    parts: dict[Node, list[tuple[Array, Array, Array]]] = defaultdict(list)
-    masks, random = Masks(graph), np.random.default_rng(0)
+    masks, random, at = Masks(graph), np.random.default_rng(0), 0
     each = min(_DRAWN, _ALL_DRAWN // max(len(shapes), 1)) // len(samples)
+    # Allocated at once: small arrays that outlive the large ones between them would fragment the heap.
+    found = {x: _empty(x, shape, len(samples), each) for x, shape in shapes.items()}
     for inputs in chunks(graph, samples):
+        count = len(inputs[0])
         for node, values in walk(graph, inputs, exactly):
-            if node in shapes:
-                rows, moderated = (
-                    by_channel(x, shapes[node]) for x in (values, masks.moderate(node, values))
-                )
-                count, positions, channels = rows.shape
-                if (wanted := max(each // channels, 1)) < positions:
-                    rows = rows[np.arange(count)[:, None], random.integers(positions, size=(count, wanted))]
-                parts[node].append((*_extremes(moderated), rows))
-    return {
-        x: Channels(
-            shapes[x], x.type.size // math.prod(shapes[x]), *map(np.concatenate, zip(*found, strict=True))
-        )
-        for x, found in parts.items()
-    }
+            if seen := found.get(node):
+                rows, moderated = (by_channel(x, seen.shape) for x in (values, masks.moderate(node, values)))
+                if (wanted := seen.drawn.shape[1]) < seen.positions:
+                    picks = random.integers(seen.positions, size=(count, wanted))
+                    rows = rows[np.arange(count)[:, None], picks]
+                part = slice(at, at + count)
+                (seen.lows[part], seen.highs[part]), seen.drawn[part] = _extremes(moderated), rows
+        at += count
+    return found
+
+
+def _empty(x: Node, shape: Shape, samples: int, drawn: int) -> Channels:
+    """With room for about `drawn` values of each sample."""
+    channels = math.prod(shape)
+    positions = x.type.size // channels
+    sizes = (samples, channels), (samples, channels), (samples, min(drawn // channels or 1, positions), channels)
+    return Channels(shape, positions, *(np.empty(size, x.dtype.numpy) for size in sizes))
 
 
 def _extremes(rows: Array) -> tuple[Array, Array]:
