@@ -27,7 +27,6 @@ _USUAL_DEPTH = 0.1
 _COMMON_COHERENCE = 2.0
 # How far an unseen extreme lies beyond the last, in its mean distances, and the share that lies so far.
 _EXPONENTIAL_TAIL = ((0.3, 0.75), (1.5, 0.25))
-_NUDGE, _NUDGED_SHARE = 1 + 1 / 128, 0.6
 # Readers for which a clipped value is only a less exact one. For a comparison, say, it is a wrong one.
 _TOLERANT = ops.Binary | ops.Mean | ops.MatMul | ops.Clamp | ops.LeakyRelu | Function | Normalize
 
@@ -107,17 +106,3 @@ def _excess(values: Array, weights: Array, cuts: Array) -> Array:
     bins = np.searchsorted(cuts, far) - 1
     sums = [np.bincount(bins.clip(0), weights * far**n, len(cuts))[::-1].cumsum()[::-1] for n in range(3)]
     return np.asarray(np.maximum(sums[2] - 2 * cuts * sums[1] + cuts**2 * sums[0], 0))
-
-
-def off_the_ties(values: Array, span: Range, scheme: Scheme) -> Range:
-    """A slightly wider range for an input whose own levels fall halfway between those of `span`.
-
-    Pixels scaled to run from -1 to 1 do, and would all get the largest error that rounding can make.
-    """
-
-    def error(option: Range) -> float:
-        type = scheme.encoding(option)
-        return float(np.square((type.dequantize(type.quantize(values)) - values) / type.scale).mean())
-
-    wider = Range(span.low * _NUDGE, span.high * _NUDGE)
-    return wider if error(wider) < _NUDGED_SHARE * error(span) else span

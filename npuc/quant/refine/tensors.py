@@ -15,12 +15,13 @@ from npuc.quant.ranges import Range, Scheme
 from npuc.quant.refine.equalization import Equalizer, factors_of, rescaled, rescaled_ranges
 from npuc.quant.refine.evidence import Evidence
 from npuc.quant.refine.holdout import Verdict
+from npuc.quant.refine.input_levels import off_the_ties, on_own_levels
 from npuc.quant.refine.profile import Profile
-from npuc.quant.refine.range_fitting import adjustable, fit_range, off_the_ties
+from npuc.quant.refine.range_fitting import adjustable, fit_range
 from npuc.quant.refine.scores import Scores, find_scores, fit_scores, levelled
 from npuc.quant.widths import wide_tensors
 
-# So many samples show whether an input's own levels fall on ties.
+# So many samples show whether an input has levels of its own.
 _INPUT_SAMPLES = 16
 
 
@@ -60,7 +61,7 @@ class TensorRefiner:
             made = self._step(verdict.step, tensors, self.evidence.profile) if verdict.kept else tensors
             tensors = replace(made, verdicts=(*made.verdicts, replace(verdict, kept=made is not tensors)))
         if "ranges" in steps and is_narrow:
-            tensors = self._nudge_inputs(tensors)
+            tensors = self._fit_inputs(tensors)
         if "scores" in steps and is_narrow:
             tensors = self._cut_scores(tensors)
         return self._kept_together(tensors)
@@ -133,10 +134,14 @@ class TensorRefiner:
             ranges[x.name] = Range(*np.clip([fitted.low, fitted.high], bounds.low, bounds.high).tolist())
         return replace(tensors, ranges=ranges)
 
-    def _nudge_inputs(self, tensors: Tensors) -> Tensors:
+    def _fit_inputs(self, tensors: Tensors) -> Tensors:
         ranges, samples = dict(tensors.ranges), self.evidence.some(self.evidence.fit, _INPUT_SAMPLES)
         for x, values in zip(tensors.graph.inputs, stacked(samples), strict=True):
-            if x.dtype.is_float and x.name not in self.pinned and Range.of(values) == ranges[x.name]:
+            if not x.dtype.is_float or x.name in self.pinned:
+                continue
+            if exact := on_own_levels(values, ranges[x.name], self.scheme):
+                ranges[x.name] = exact
+            elif Range.of(values) == ranges[x.name]:
                 ranges[x.name] = off_the_ties(values, ranges[x.name], self.scheme)
         return replace(tensors, ranges=ranges)
 
