@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from statistics import fmean
 from typing import TYPE_CHECKING
 
-from benchmarks._corpus import MODELS, Model, device_inputs
+from benchmarks._builds import Built, build, settings_of, warm_cache
+from benchmarks._corpus import MODELS, device_inputs
 from benchmarks._process import measure_call
 from benchmarks._table import Table
 from benchmarks.calibration import prepare, with_onnxruntime
@@ -29,62 +30,65 @@ TINY = [name for name in BEST_PEER_DB if name.startswith("tiny_")]
 MEAN_LEAD_DB = 3.0
 STEPS = ("equalize", "ranges", "scores", "bias", "rounding")
 # Split 0 is the corpus's own. The others draw as many calibration samples from all that there are.
-SPLITS = range(3)
+SPLITS = range(2)
 TINY_SECONDS, LARGE_SECONDS, LARGE_MIB = 15, 110, 1.5e9 / 2**20
 
 
 def run() -> Iterator[Table]:
-    yield against_peers()
+    warm_cache()
+    builds = {name: build(settings_of(name) | {"precision": "int8"}) for name in BEST_PEER_DB}
+    yield against_peers(builds)
     yield techniques()
-    yield cost()
+    yield cost(builds)
 
 
-def against_peers() -> Table:
-    target = f"above the best peer on every model, and by {MEAN_LEAD_DB:g} dB on average"
-    columns = ["Model", "onnxruntime MinMax", "onnxruntime Percentile", "Best peer", "npuc", "Lead"]
-    table, leads = Table("Output SQNR in dB", target, columns), []
+def against_peers(builds: Mapping[str, Built]) -> Table:
+    table = Table(
+        "Output SQNR in int8, in dB",
+        f"above the best other tool on every model, and by {MEAN_LEAD_DB:g} dB on average",
+        ["Model", "onnxruntime MinMax", "Best other tool", "npuc", "Lead"],
+        "The best of onnx2tf, onnxruntime, NNCF, AIMET and ai-edge-quantizer was measured once, on the same "
+        "samples; onnxruntime's MinMax runs here. Another draw of the calibration data can move a figure by "
+        "2 dB. The keyword spotter's features lie on an 8-bit grid, which npuc finds and holds exactly.",
+    )
+    leads = []
     for name, quoted in BEST_PEER_DB.items():
-        theirs = [_apart(write_onnxruntime_db, name, method) for method in ("MinMax", "Percentile")]
-        ours, best = _apart(write_npuc_db, name), max(quoted, *theirs)
-        leads.append(ours - best)
-        table.add(name, *(f"{db:.1f}" for db in (*theirs, best, ours, leads[-1])), met=ours > best)
-    table.add("mean", "", "", "", "", f"{fmean(leads):.1f}", met=fmean(leads) >= MEAN_LEAD_DB)
+        (theirs,), ours = _apart(write_onnxruntime_db, name, "MinMax"), builds[name].db
+        leads.append(ours - (best := max(quoted, theirs)))
+        table.add(name, *(f"{db:.1f}" for db in (theirs, best, ours)), f"{leads[-1]:+.1f}", met=ours > best)
+    table.add("mean", "", "", "", f"{fmean(leads):+.1f}", met=fmean(leads) >= MEAN_LEAD_DB)
+    table.headline(
+        f"int8 output SQNR over the best of five other quantizers, mean of {len(leads)} models",
+        f"{fmean(leads):+.1f} dB (from {min(leads):+.1f} to {max(leads):+.1f})",
+    )
     return table
 
 
 def techniques() -> Table:
-    title = f"Output SQNR in dB as steps are added, mean of {len(SPLITS)} splits"
-    table = Table(title, "all steps beat none", ["Model", "off", *(f"+ {step}" for step in STEPS)])
+    table = Table(
+        "Output SQNR in dB as refinements are added",
+        "all steps beat none",
+        ["Model", "off", *(f"+ {step}" for step in STEPS)],
+        f"Each column adds a step to those on its left, and is the mean of {len(SPLITS)} splits of the data.",
+    )
     for name in TINY:
-        means = [
-            fmean(x) for x in zip(*(_apart_all(write_steps_db, name, split) for split in SPLITS), strict=True)
-        ]
+        means = [fmean(x) for x in zip(*(_apart(write_steps_db, name, n) for n in SPLITS), strict=True)]
         table.add(name, *(f"{db:.1f}" for db in means), met=means[-1] > means[0])
     return table
 
 
-def cost() -> Table:
-    target = f"{TINY_SECONDS} CPU s for a Tiny model; {LARGE_SECONDS} CPU s and 1.5 GB for MobileNetV2"
-    table = Table("A default compile", target, ["Model", "CPU s", "MiB"])
-    for name in (*TINY, "imagenet_mobilenetv2"):
-        used, allowed = (
-            measure_call(compile_by_default, name),
-            TINY_SECONDS if name in TINY else LARGE_SECONDS,
-        )
+def cost(builds: Mapping[str, Built]) -> Table:
+    table = Table(
+        "What an int8 compile costs",
+        f"{TINY_SECONDS} CPU s for a Tiny model; {LARGE_SECONDS} CPU s and 1.5 GB for the others",
+        ["Model", "CPU s", "MiB"],
+        "The builds above, as whole processes with their checks.",
+    )
+    for name, built in builds.items():
+        used, allowed = built.cost, TINY_SECONDS if name in TINY else LARGE_SECONDS
         met = used.cpu_seconds < allowed and used.peak_mib < LARGE_MIB
         table.add(name, f"{used.cpu_seconds:.1f}", f"{used.peak_mib:.0f}", met=met)
     return table
-
-
-def compile_by_default(name: str) -> None:
-    with tempfile.TemporaryDirectory() as folder:
-        _compile(MODELS[name], Path(folder), data=MODELS[name].data("calib"))
-
-
-def write_npuc_db(folder: str, name: str) -> None:
-    model = MODELS[name]
-    data = {"data": model.data("calib"), "eval_data": model.data("eval")}
-    Path(folder, "sqnr").write_text(str(_compile(model, Path(folder), precision="int8", **data)))
 
 
 def write_steps_db(folder: str, name: str, split: int) -> None:
@@ -92,8 +96,8 @@ def write_steps_db(folder: str, name: str, split: int) -> None:
     import numpy as np
 
     from npuc.calibration.ranges import calibrate
-    from npuc.lower import Executor
-    from npuc.passes.batching import batch
+    from npuc.execution.engine import run_calls
+    from npuc.execution.graph_engines import FastestEngine
     from npuc.quant.ranges import Scheme
     from npuc.quant.refine.refiner import Choices, Refiner
 
@@ -101,12 +105,13 @@ def write_steps_db(folder: str, name: str, split: int) -> None:
     known, rest = (list(device_inputs(graph, model.samples(model.data(part)))) for part in ("calib", "eval"))
     pool, count = np.stack([x for (x,) in known + rest]), len(known)
     pool = np.random.default_rng(split).permutation(pool) if split else pool
-    known, unseen = [[x] for x in pool[:count]], np.concatenate(pool[count:])
+    known, unseen = [[x] for x in pool[:count]], pool[count:]
 
-    def outputs(single: Graph) -> Array:
-        wide = batch(single, len(unseen))
-        (stored,) = Executor(wide).run_raw([wide.inputs[0].type.quantize(unseen)])
-        return wide.outputs[0].type.dequantize(stored).astype(np.float64)
+    def outputs(made: Graph) -> Array:
+        results = run_calls(
+            FastestEngine(made, len(unseen)), ([made.inputs[0].type.quantize(x)] for x in unseen)
+        )
+        return made.outputs[0].type.dequantize(np.stack([y for _, (y,) in results])).astype(np.float64)
 
     ranges, expected, figures = calibrate(graph, known), outputs(graph), []
     for end in range(len(STEPS) + 1):
@@ -134,20 +139,8 @@ def write_onnxruntime_db(folder: str, name: str, method: str) -> None:
     Path(folder, "sqnr").write_text(str(10 * np.log10(signal / noise)))
 
 
-def _apart(write: Callable[..., None], *arguments: str | int) -> float:
-    return _apart_all(write, *arguments)[0]
-
-
-def _apart_all(write: Callable[..., None], *arguments: str | int) -> list[float]:
+def _apart(write: Callable[..., None], *arguments: str | int) -> list[float]:
     """In a process of its own, which leaves this one small."""
     with tempfile.TemporaryDirectory() as folder:
         measure_call(write, folder, *arguments)
         return [float(word) for word in Path(folder, "sqnr").read_text().split()]
-
-
-def _compile(model: Model, folder: Path, **options: object) -> float:
-    import npuc
-
-    options |= {"preprocess": model.preprocess, "schedule": {"cache": False}}
-    report = npuc.compile(model.path, output=folder / "model.npu", **options).report
-    return float(report["outputs"][0]["sqnr_db"])

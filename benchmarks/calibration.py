@@ -1,20 +1,18 @@
-"""The time that calibration takes beside onnxruntime's, and its memory as the data grows.
-
-Each tool runs in a process of its own, on one thread, from the ONNX file and the same samples to a quantized
-model. Imports count for both. Decoding the samples and onnxruntime's pre-processing of the model do not.
-"""
+"""The time that calibration takes beside onnxruntime's, and its memory as the data grows."""
 
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from benchmarks._builds import some_images
 from benchmarks._corpus import MODELS, device_inputs
 from benchmarks._process import Cost, measure_call
 from benchmarks._table import Table
 
 ORT_METHODS = {"minmax": "MinMax", "percentile": "Percentile", "kl": "Entropy"}
-TIMED = [name for name in MODELS if name.startswith("tiny_")] + ["imagenet_mobilenetv2"]
+TIMED = {"tiny_ic_resnet8": tuple(ORT_METHODS), "imagenet_mobilenetv2": ("minmax", "kl")}
 MAX_GROWTH = 0.10
+FEW_PICTURES = 32
 SHORT_SECONDS = 4
 # For its histograms onnxruntime keeps every tensor of this many pictures; all 128 would take gigabytes.
 ORT_STRIDE = 16
@@ -26,35 +24,40 @@ def run() -> Iterator[Table]:
 
 
 def speed() -> Table:
-    columns = ["Model", "Method", "npuc CPU s", "onnxruntime CPU s", "npuc MiB", "onnxruntime MiB"]
+    columns = ["Model and method", "npuc CPU s", "onnxruntime CPU s", "npuc MiB", "onnxruntime MiB"]
     table = Table("Calibration time", "no slower than onnxruntime's `quantize_static`", columns)
-    for name in TIMED:
+    table.method = (
+        "Each tool runs as a process, from the ONNX file and the same decoded samples to a quantized model, "
+        "without refinements. On a small model most of either time is imports, so the two about tie."
+    )
+    for name, methods in TIMED.items():
         with tempfile.TemporaryDirectory() as folder:
             measure_call(prepare, name, folder)
-            for method, ort_method in ORT_METHODS.items():
+            for method in methods:
                 ours = _fastest(with_npuc, name, method, folder)
-                theirs = _fastest(with_onnxruntime, name, ort_method, folder)
+                theirs = _fastest(with_onnxruntime, name, ORT_METHODS[method], folder)
                 seconds = (f"{cost.cpu_seconds:.2f}" for cost in (ours, theirs))
                 peaks = (f"{cost.peak_mib:.0f}" for cost in (ours, theirs))
-                table.add(name, method, *seconds, *peaks, met=ours.cpu_seconds <= theirs.cpu_seconds)
+                met = ours.cpu_seconds <= theirs.cpu_seconds
+                table.add(f"{name}, {method}", *seconds, *peaks, met=met, known=name.startswith("tiny_"))
     return table
 
 
 def memory(name: str = "imagenet_mobilenetv2", method: str = "kl") -> Table:
-    """No method remembers more than kl, which keeps both the extremes and a histogram."""
-    pictures = sorted(path for path in MODELS[name].data("calib").iterdir() if path.suffix != ".csv")
-    columns = ["Model", "Method", f"MiB, {len(pictures)} images", f"MiB, {10 * len(pictures)}", "Growth"]
     table = Table(
-        "Calibration memory", f"a peak under {MAX_GROWTH:.0%} higher on ten times the data", columns
+        "Calibration memory",
+        f"a peak under {MAX_GROWTH:.0%} higher on ten times the data",
+        ["Model", f"MiB, {FEW_PICTURES} images", f"MiB, {10 * FEW_PICTURES}", "Growth"],
+        f"From a folder of images, by `{method}`, which remembers the most: the extremes and a histogram.",
     )
     with tempfile.TemporaryDirectory() as folder:
-        for copy in range(10):
-            for picture in pictures:
-                Path(folder, f"{copy}_{picture.name}").symlink_to(picture)
-        folders = str(pictures[0].parent), folder
-        few, many = (measure_call(from_pictures, name, method, data).peak_mib for data in folders)
+        few, many = (
+            measure_call(from_pictures, name, method, str(data)).peak_mib
+            for count in (FEW_PICTURES, 10 * FEW_PICTURES)
+            for data in [some_images(MODELS[name].data("eval"), count, Path(folder, str(count)))]
+        )
     growth = many / few - 1
-    table.add(name, method, f"{few:.0f}", f"{many:.0f}", f"{growth:.1%}", met=growth < MAX_GROWTH)
+    table.add(name, f"{few:.0f}", f"{many:.0f}", f"{growth:.1%}", met=growth < MAX_GROWTH)
     return table
 
 

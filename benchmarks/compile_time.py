@@ -1,67 +1,40 @@
-"""The CPU time of whole compiles, beside that of release 1.0.
+"""The CPU time of default compiles, beside that of release 1.0. `precision` times those with a search."""
 
-NPUC_RELEASE names a folder that holds that release's `npuc` package. Without it, there is no comparison.
-`python -m benchmarks.compile_time NAME...` takes other models than the quickest.
-"""
-
-import json
-import os
-import sys
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks._corpus import corpus
-from benchmarks._process import ROOT, measure, measure_call
+from benchmarks._builds import build, release, settings_of, warm_cache
+from benchmarks._built_models import write_lstm
 from benchmarks._table import Table
-from benchmarks.precision import ASKED_DB, HARD, IMAGES, some_images
 
-# The share of release 1.0's time.
-GOALS = {"imagenet_mobilenetv2": 0.33, **dict.fromkeys(HARD, 0.40), "lstm": 0.20}
-_COMPILE = "import sys; sys.path.insert(0, sys.argv.pop(1)); from npuc.cli import main; main()"
+# A smaller difference in SQNR is the luck of rounding.
+SAME_DB = 0.3
 
 
-def run(names: Sequence[str] = ("imagenet_mobilenetv2",)) -> Iterator[Table]:
-    columns = ["Model", "1.0: CPU s", "dB", "Today: CPU s", "dB", "Share", "Goal"]
-    table = Table("Compile time", "each model's share of release 1.0's time", columns)
-    release = os.environ.get("NPUC_RELEASE")
-    for name in names:
-        with tempfile.TemporaryDirectory() as folder:
-            measure_call(write_config, name, folder)
-            seconds, db = _compile(ROOT, Path(folder))
-            if release is None:
-                table.note(name, "", "", f"{seconds:.0f}", f"{db:.1f}", "", GOALS[name])
-                continue
-            before, its_db = _compile(Path(release), Path(folder))
-        cells = f"{before:.0f}", f"{its_db:.1f}", f"{seconds:.0f}", f"{db:.1f}", f"{seconds / before:.2f}"
-        table.add(name, *cells, GOALS[name], met=seconds <= GOALS[name] * before, known=True)
+def run() -> Iterator[Table]:
+    table = Table(
+        "A default compile",
+        f"each model's share of release 1.0's time, within {SAME_DB} dB of its SQNR",
+        ["Model", "1.0: CPU s", "MiB", "dB", "npuc: CPU s", "MiB", "dB", "Share", "Goal"],
+        "Whole processes, with the C engine already built. MobileNetV2 has 128 calibration and 400 "
+        "evaluation images; most of its time is float passes and the fitting of weights.",
+    )
+    warm_cache()
+    with release() as old, tempfile.TemporaryDirectory() as name:
+        write_lstm(folder := Path(name))
+        files = {"model": "model_float.onnx", "data": "calib.npz", "eval_data": "eval.npz"}
+        for label, settings, goal in (
+            ("MobileNetV2", settings_of("imagenet_mobilenetv2"), 0.33),
+            ("LSTM, 300 steps of 16 units", {key: folder / file for key, file in files.items()}, 0.20),
+        ):
+            before, now = builds = build(settings, old), build(settings)
+            cells = [
+                cell
+                for x in builds
+                for cell in (f"{x.cost.cpu_seconds:.0f}", f"{x.cost.peak_mib:.0f}", f"{x.db:.1f}")
+            ]
+            share = now.cost.cpu_seconds / before.cost.cpu_seconds
+            met = share <= goal and now.db >= before.db - SAME_DB
+            table.add(label, *cells, f"{share:.2f}", f"{goal:.2f}", met=met, known=True)
     yield table
-
-
-def write_config(name: str, place: str) -> None:
-    from benchmarks._built_models import write_lstm
-    from tests.corpus.models import options
-
-    folder = Path(place)
-    if name == "lstm":
-        write_lstm(folder)
-        settings = {"model": "model_float.onnx", "data": "calib.npz", "eval_data": "eval.npz"}
-    else:
-        settings = options(corpus(), name) | {"model": corpus() / name / "model_float.onnx"}
-        settings |= {
-            key: some_images(settings[key], n, folder / key) for key, n in IMAGES.get(name, {}).items()
-        }
-        settings |= {"gates": {"sqnr_db": ASKED_DB}} if name in HARD else {}
-    settings |= {"output": "model.npu", "no_gate": True, "schedule": {"cache": False}}
-    (folder / "npuc.yaml").write_text(json.dumps(settings, default=str))
-
-
-def _compile(package: Path, folder: Path) -> tuple[float, float]:
-    """The CPU seconds, and the SQNR of the worst output or part."""
-    cost = measure(sys.executable, "-c", _COMPILE, package, "compile", "-c", folder / "npuc.yaml")
-    outputs = json.loads((folder / "model.report.json").read_text())["outputs"]
-    return cost.cpu_seconds, min(x["sqnr_db"] for output in outputs for x in (output, *output["parts"]))
-
-
-if __name__ == "__main__":
-    print(*run(sys.argv[1:] or list(GOALS)))

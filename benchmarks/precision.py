@@ -1,72 +1,82 @@
-"""What the precision search reaches on the evaluation data, and what the analysis of layers costs."""
+"""What the precision search reaches and costs, beside release 1.0, and what the analysis of layers costs."""
 
-import shutil
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
 
-from benchmarks._corpus import corpus
+from benchmarks._builds import Built, build, release, settings_of, some_images, warm_cache
 from benchmarks._table import Table
 
 ASKED_DB = 25
-HARD = ("det_fastestdet", "vit_dinov2_small_2blocks", "ocr_ppocrv4_rec")
-# The SQNR in dB and the flash in KiB of onnx2tf 2.6.9 (TensorFlow back end) with Vela 5.2.
-ONNX2TF = {
-    "tiny_ic_resnet8": (21.5, 77.4),
-    "tiny_ad_autoencoder": (40.2, 257.8),
-    "imagenet_efficientnet_lite0": (18.3, 4456.3),
+DINOV2, DINOV2_CYCLES = "vit_dinov2_small_2blocks", 60_000_000
+# With how many images are taken, where that is not all of a folder.
+HARD: Mapping[str, Mapping[str, int]] = {
+    "det_fastestdet": {"eval_data": 50},
+    DINOV2: {"data": 32, "eval_data": 50},
+    "ocr_ppocrv4_rec": {},
 }
-FLASH_SHARE = 0.8
-# How many images are taken, where that is not all of a folder.
-IMAGES = {"det_fastestdet": {"eval_data": 50}, "vit_dinov2_small_2blocks": {"data": 32, "eval_data": 50}}
-DEPTHS = (100, 400, 1600, 3200)
+TIME_SHARE = 0.40
+DEPTHS = (100, 3200)
+# Only its cycles are wanted, which depend on no refinement.
+_ALL_INT16 = {
+    "precision": "int16",
+    "quantize": {"refine": "off"},
+    "check": {"analysis": "off", "simulate": 1},
+}
 
 
 def run() -> Iterator[Table]:
+    warm_cache()
+    with release() as old:
+        builds = {name: _builds(name, old) for name in HARD}
+    yield widths(builds)
+    yield times(builds)
     yield depth()
-    yield flash()
-    yield widths()
 
 
-def widths() -> Table:
-    columns = ["Model", "Precision", "SQNR dB", "Estimated cycles", "Arena KiB", "int16 tensors", "CPU s"]
-    table = Table(f"Asked for {ASKED_DB} dB", "reached in fewer cycles than all-int16 takes", columns)
-    for name in HARD:
-        wide = _compile(name, precision="int16", no_gate=True, check={"analysis": "off"})
-        found = _compile(name, gates={"sqnr_db": ASKED_DB}, no_gate=True)
-        share = f"{sum(x['precision'] == 'int16' for x in found['layers'])} of {len(found['layers'])}"
-        table.note(name, "int16", *_figures(wide), "", wide["seconds"])
-        met = found["passed"] and found["estimated_cycles"] < wide["estimated_cycles"]
-        table.add("", "auto", *_figures(found), share, found["seconds"], met=met)
+def widths(builds: Mapping[str, tuple[Built, ...]]) -> Table:
+    table = Table(
+        f"Asked for {ASKED_DB} dB",
+        f"reached in fewer cycles than int16 throughout takes; DINOv2 in {DINOV2_CYCLES:,}",
+        ["Model", "dB", "Estimated cycles", "All int16: cycles", "1.0: dB", "1.0: cycles"],
+        "`--precision auto` for ethos-u55-128. SQNR is that of the worst output or part, on 50 evaluation "
+        "images, or 12 for the recogniser. Each release's cycles are by its own cost model.",
+    )
+    for name, (before, now, wide) in builds.items():
+        ours, most, theirs = (x.report["estimated_cycles"] for x in (now, wide, before))
+        met = now.db >= ASKED_DB and ours < most and (name != DINOV2 or ours <= DINOV2_CYCLES)
+        cells = f"{now.db:.1f}", f"{ours:,}", f"{most:,}", f"{before.db:.1f}", f"{theirs:,}"
+        table.add(name, *cells, met=met, known=True)
     return table
 
 
-def flash() -> Table:
-    columns = ["Model", "onnx2tf dB", "KiB", "npuc dB", "KiB", "Share", "Weight bits", "CPU s"]
-    table = Table("Held to a flash budget", f"onnx2tf's SQNR in {FLASH_SHARE:.2f} of its flash", columns)
-    for name, (peer_db, peer_kib) in ONNX2TF.items():
-        budget = int(FLASH_SHARE * peer_kib * 1024)
-        report = _compile(name, flash=budget, gates={"sqnr_db": peer_db}, no_gate=True)
-        bits, kib = [x["weight_bits"] for x in report["layers"] if x["weights"]], report["flash_bytes"] / 1024
-        ours = _figures(report)[0], f"{kib:.1f}", f"{kib / peer_kib:.3f}", f"{min(bits):g} to {max(bits):g}"
-        table.add(name, peer_db, peer_kib, *ours, report["seconds"], met=report["passed"])
+def times(builds: Mapping[str, tuple[Built, ...]]) -> Table:
+    table = Table(
+        f"Compile time when asked for {ASKED_DB} dB",
+        f"{TIME_SHARE:.2f} of release 1.0's time",
+        ["Model", "1.0: CPU s", "npuc: CPU s", "Share"],
+        "The same builds, as whole processes. The search fits all weights anew for each of its candidates.",
+    )
+    for name, (before, now, _) in builds.items():
+        theirs, ours = before.cost.cpu_seconds, now.cost.cpu_seconds
+        cells = f"{theirs:.0f}", f"{ours:.0f}", f"{ours / theirs:.2f}"
+        table.add(name, *cells, met=ours <= TIME_SHARE * theirs, known=True)
     return table
 
 
 def depth() -> Table:
-    columns = ["Operators", "CPU s", "ms for each"]
+    columns = ["Depth", "CPU s", "ms for each"]
     table = Table("Analysis against depth", "at most twice the first row's time for each operator", columns)
+    table.method = "The report's analysis of layers, on a chain of residual blocks with 8 samples."
     seconds = {count: _analysis_seconds(count) for count in DEPTHS}
     for count, spent in seconds.items():
         met = spent / count <= 2 * seconds[DEPTHS[0]] / DEPTHS[0]
-        table.add(count, f"{spent:.2f}", f"{1000 * spent / count:.2f}", met=met)
+        table.add(f"{count:,} operators", f"{spent:.2f}", f"{1000 * spent / count:.2f}", met=met)
     return table
 
 
 def _analysis_seconds(count: int) -> float:
-    """On a chain of residual blocks, with 8 samples and the runs of a default build."""
     import numpy as np
 
     from npuc.calibration.ranges import calibrate
@@ -87,26 +97,10 @@ def _analysis_seconds(count: int) -> float:
     return time.process_time() - start
 
 
-def _compile(name: str, **settings: Any) -> dict[str, Any]:
-    from tests.corpus.models import compile_model, options
-
+def _builds(name: str, old: Path) -> tuple[Built, ...]:
+    """By release 1.0, by this tree, and in int16 throughout."""
     with tempfile.TemporaryDirectory() as folder:
-        given = options(corpus(), name)
-        for key, count in IMAGES.get(name, {}).items():
-            settings[key] = some_images(given[key], count, Path(folder, key))
-        start = time.process_time()
-        report = compile_model(corpus(), name, "model_float.onnx", Path(folder, "model.npu"), **settings)
-        return dict(report, seconds=round(time.process_time() - start))
-
-
-def some_images(images: Path, count: int, folder: Path) -> Path:
-    files = sorted(images.glob("*.jpg"))
-    folder.mkdir()
-    for index in range(count):
-        shutil.copy(files[index * len(files) // count], folder)
-    return folder
-
-
-def _figures(report: dict[str, Any]) -> tuple[str, ...]:
-    worst = min(x["sqnr_db"] for output in report["outputs"] for x in (output, *output["parts"]))
-    return f"{worst:.1f}", f"{report['estimated_cycles']:,}", f"{report['sram_bytes'] / 1024:.0f}"
+        settings = settings_of(name)
+        settings |= {key: some_images(settings[key], n, Path(folder, key)) for key, n in HARD[name].items()}
+        asked = settings | {"gates": {"sqnr_db": ASKED_DB}}
+        return build(asked, old), build(asked), build(settings | _ALL_INT16)

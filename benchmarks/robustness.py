@@ -1,40 +1,96 @@
 """What the refinements gain over `refine: off` on many draws of few samples, and their worst draw.
 
-`python -m benchmarks.robustness --help` gives the options. ResNet-18 needs huggingface_hub and safetensors.
+ResNet-18's weights are downloaded, which needs the `benchmarks` extra.
 """
 
-import argparse
+import os
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from statistics import fmean
+from typing import NamedTuple
 
 import numpy as np
 
+from benchmarks._builds import build, release, settings_of
 from benchmarks._built_models import RESNET18_PREPROCESS, RESNET18_SIDE, write_resnet18
 from benchmarks._corpus import MODELS, Model, device_inputs
 from benchmarks._table import Table
 
+
+class Plan(NamedTuple):
+    # By the number of calibration samples.
+    draws: Mapping[int, int]
+    # The most evaluation samples.
+    checked: int
+
+
 TINY = ["tiny_ic_resnet8", "tiny_kws_dscnn", "tiny_vww_mobilenetv1"]
-CLASSIFIERS = ["resnet18", *TINY, "imagenet_mobilenetv2", "imagenet_efficientnet_lite0"]
-SIZES = (16, 32, 128)
+PLANS = {
+    **dict.fromkeys(TINY, Plan({16: 5, 32: 5, 128: 1}, 600)),
+    "resnet18": Plan({16: 1, 32: 2}, 200),
+    **dict.fromkeys(["imagenet_mobilenetv2", "imagenet_efficientnet_lite0"], Plan({16: 1, 32: 1}, 100)),
+}
+FULL = Plan(dict.fromkeys((16, 32, 128), 10), 600)
 MOST_LOSS_DB = 0.3
+# The draws that release 1.0 compiles too.
+COMPARED_SIZE = 32
 
 
-def run(
-    models: Sequence[str] = TINY, sizes: Sequence[int] = SIZES[:2], draws: int = 10, checked: int = 400
-) -> Iterator[Table]:
-    columns = ["Model", "Samples", "Draws", "off: mean dB", "Mean gain", "Worst gain"]
-    table = Table("Gain in output SQNR", f"no draw is more than {MOST_LOSS_DB} dB below refine: off", columns)
-    for name in models:
-        for size, figures in _draws(name, sizes, draws, checked):
-            gains = [refined - plain for plain, refined in figures]
-            cells = f"{fmean(x for x, _ in figures):.1f}", f"{fmean(gains):+.1f}", f"{min(gains):+.1f}"
-            table.add(name, size, len(gains), *cells, met=min(gains) >= -MOST_LOSS_DB)
+def run() -> Iterator[Table]:
+    table = Table(
+        "Gain in dB over `refine: off`, on draws of the calibration data",
+        f"no draw loses more than {MOST_LOSS_DB} dB, and the mean gain is no smaller than release 1.0's",
+        ["Model", "Samples x draws", "off: mean dB", "Mean gain", "Worst gain", "1.0: mean gain"],
+        "The ImageNet models have few draws here, scored on 100 or 200 images; `NPUC_ALL_DRAWS=1` gives ten "
+        "of each size on all evaluation data, in hours. A few samples make most of a softmax's noise, so "
+        "luck in rounding alone moves a Tiny model's figure by 2 dB, with or without refinements.",
+    )
+    compared = {}
+    for name, plan in PLANS.items():
+        found = dict(_draws(name, FULL if os.environ.get("NPUC_ALL_DRAWS") else plan))
+        figures = [pair for pairs in found.values() for pair in pairs]
+        counts = ", ".join(f"{size} x {len(pairs)}" for size, pairs in found.items())
+        met = min(refined - plain for plain, refined in figures) >= -MOST_LOSS_DB
+        table.add(name, counts, *_cells(figures), "", met=met, known=True)
+        compared[name] = found[COMPARED_SIZE]
+    figures = [pair for name in TINY for pair in compared[name]]
+    with release() as old:
+        before = fmean(
+            _release_db(old, name, draw) - plain
+            for name in TINY
+            for draw, (plain, _) in enumerate(compared[name])
+        )
+    met = fmean(refined - plain for plain, refined in figures) >= before
+    counts = f"{COMPARED_SIZE} x {len(figures)}"
+    table.add("Tiny models beside 1.0", counts, *_cells(figures), f"{before:+.1f}", met=met, known=True)
     yield table
 
 
-def _draws(name: str, sizes: Sequence[int], draws: int, checked: int) -> Iterator[tuple[int, list]]:
+def _cells(figures: list[list[float]]) -> tuple[str, ...]:
+    gains = [refined - plain for plain, refined in figures]
+    return f"{fmean(plain for plain, _ in figures):.1f}", f"{fmean(gains):+.1f}", f"{min(gains):+.1f}"
+
+
+def _drawn(total: int, size: int, draw: int) -> list[int]:
+    return list(map(int, np.random.default_rng(draw).permutation(total)[:size]))
+
+
+def _release_db(package: Path, name: str, draw: int) -> float:
+    """For the CPU, whose code is the quickest to make."""
+    with tempfile.TemporaryDirectory() as folder:
+        columns, data = np.load(MODELS[name].data("calib")), Path(folder, "drawn.npz")
+        np.savez(data, **{key: x[_drawn(len(x), COMPARED_SIZE, draw)] for key, x in columns.items()})
+        settings = {
+            "data": data,
+            "target": "cpu",
+            "precision": "int8",
+            "check": {"analysis": "off", "simulate": 1},
+        }
+        return build(settings_of(name) | settings, package).db
+
+
+def _draws(name: str, plan: Plan) -> Iterator[tuple[int, list[list[float]]]]:
     """In exact integers against onnxruntime, and without code generation, which changes no value."""
     import onnxruntime
 
@@ -51,7 +107,7 @@ def _draws(name: str, sizes: Sequence[int], draws: int, checked: int) -> Iterato
         model, path = _model(name, Path(folder))
         graph, session = optimize(read_onnx(path, {})), onnxruntime.InferenceSession(path)
     pool, unseen = model.samples(model.data("calib")), model.samples(model.data("eval"))
-    unseen = list(unseen.subset(range(0, len(unseen), -(-len(unseen) // checked))))
+    unseen = list(unseen.subset(range(0, len(unseen), -(-len(unseen) // plan.checked))))
     expected = np.stack([session.run(None, sample)[0] for sample in unseen]).astype(np.float64)
 
     def sqnr_db(refiner: Refiner) -> float:
@@ -60,10 +116,10 @@ def _draws(name: str, sizes: Sequence[int], draws: int, checked: int) -> Iterato
         got = np.stack([next(iter(outputs.values())) for _, outputs in results])
         return float(10 * np.log10(np.square(expected).sum() / np.square(expected - got).sum()))
 
-    for size in sorted({min(size, len(pool)) for size in sizes}):
+    for size, draws in plan.draws.items():
         figures = []
         for draw in range(draws):
-            drawn = pool.subset(np.random.default_rng(draw).permutation(len(pool))[:size].tolist())
+            drawn = pool.subset(_drawn(len(pool), size, draw))
             ranges, split = (
                 calibrate(graph, device_inputs(graph, drawn)),
                 split_samples(graph, drawn, False, ()),
@@ -71,7 +127,7 @@ def _draws(name: str, sizes: Sequence[int], draws: int, checked: int) -> Iterato
             figures.append(
                 [sqnr_db(Refiner(graph, ranges, split.fitted, Scheme(), steps=x)) for x in ((), STEPS)]
             )
-        yield size, figures
+        yield len(drawn), figures
 
 
 def _model(name: str, folder: Path) -> tuple[Model, Path]:
@@ -80,12 +136,3 @@ def _model(name: str, folder: Path) -> tuple[Model, Path]:
     write_resnet18(path := folder / "resnet18.onnx")
     shape = (1, 3, RESNET18_SIDE, RESNET18_SIDE)
     return Model(name, "input", shape, RESNET18_PREPROCESS | {"layout": "nchw"}), path
-
-
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser("python -m benchmarks.robustness")
-    parser.add_argument("--models", nargs="+", choices=CLASSIFIERS, default=CLASSIFIERS)
-    parser.add_argument("--sizes", nargs="+", type=int, default=SIZES, help="calibration samples in a draw")
-    parser.add_argument("--draws", type=int, default=10)
-    parser.add_argument("--checked", type=int, default=400, help="the most evaluation samples")
-    print(*run(**vars(parser.parse_args())))
