@@ -13,7 +13,8 @@ from npuc.calibration.reach import forced, reaching, region_name
 from npuc.errors import InputError, suggest
 from npuc.ir import Array, Graph, Node, State
 from npuc.lower import Feedback, trace
-from npuc.passes.batching import batch_with_holders, host_batch_size, in_groups
+from npuc.ops.control import Loop, is_counted
+from npuc.passes.batching import Batched, batch_sharing, batch_with_holders, host_batch_size, in_groups
 from npuc.quant.clipping import by_divergence, by_percentile, by_squared_error
 from npuc.quant.error.fast_floats import evaluate_quickly
 from npuc.quant.masks import Masks
@@ -68,10 +69,30 @@ class Measurement:
     ) -> None:
         """`elsewhere` counts the earlier samples that other jobs have, for the number in a message."""
         graph, feedback = self.graph, Feedback(self.graph, carried)
-        controls = dict.fromkeys(node for node, _ in self._regions)
         for group in in_groups(samples, 1 if carried else host_batch_size(graph)):
-            operands = {x: [x.data] * len(group) for node in controls for x in node.inputs}
-            for node, values in _trace_group(graph, group, feedback):
+            wide = batch_with_holders(graph, len(group))
+            inputs = feedback.into(_joined(wide.graph.inputs, group))
+            feedback.take(self._add_group(wide, inputs, len(group), watchers, elsewhere))
+
+    def _add_group(
+        self,
+        wide: Batched,
+        inputs: Sequence[Array],
+        n: int,
+        watchers: Sequence[Watcher] = (),
+        elsewhere: int = 0,
+    ) -> list[Array]:
+        """Runs the graph as it is batched for `n` samples, and gives its outputs."""
+        controls = dict.fromkeys(node for node, _ in self._regions)
+        operands = {x: [x.data] * n for node in controls for x in node.inputs}
+        held, outputs = defaultdict(list), {x: x.data for x in wide.graph.outputs}
+        for node, holder in wide.holders.items():
+            held[holder].append(node)
+        for holder, made in trace(wide.graph, inputs, evaluate_quickly):
+            if holder in outputs:
+                outputs[holder] = made
+            for node in held.get(holder, ()):
+                values = _of_each_sample(node, made, n)
                 if node in operands:
                     operands[node] = list(values)
                 if node in self._observers:
@@ -79,10 +100,23 @@ class Measurement:
                     self._observers[node].add(seen, _extremes(node, seen, elsewhere + self.count))
                     for watch in watchers:
                         watch(node, values)
-            for node in controls:
-                for sample in zip(*(operands[x] for x in node.inputs), strict=True):
-                    self._add_inside(node, list(map(np.asarray, sample)))
-            self.count += len(group)
+        for node in controls:
+            calls = [list(map(np.asarray, x)) for x in zip(*(operands[x] for x in node.inputs), strict=True)]
+            self._add_calls(node, calls)
+        self.count += n
+        return [np.asarray(outputs[x]) for x in wide.graph.outputs]
+
+    def _add_calls(self, node: Node, calls: Sequence[Sequence[Array]]) -> None:
+        """In a loop with a fixed count, all samples take each step together."""
+        if not (isinstance(node.op, Loop) and is_counted(node)):
+            for operands in calls:
+                self._add_inside(node, operands)
+            return
+        body, condition = self._regions[node, 0][0], calls[0][0]
+        wide = batch_sharing(body.graph, len(calls), body.graph.inputs[:2])
+        carried = _joined(wide.graph.inputs[2:], [operands[1:] for operands in calls])
+        for step in range(node.op.limit):
+            _, *carried = body._add_group(wide, [np.array(step, np.int32), condition, *carried], len(calls))
 
     def _add_inside(self, node: Node, operands: Sequence[Array]) -> None:
         for index, inputs in enumerate(reaching(node, operands)):
@@ -132,23 +166,15 @@ class Measurement:
             yield node.name, observer
 
 
-def _trace_group(
-    graph: Graph, group: Sequence[Sequence[Array]], feedback: Feedback
-) -> Iterator[tuple[Node, Array]]:
-    """Each input and operation with its values, whose first axis counts the samples."""
-    wide, n = batch_with_holders(graph, len(group)), len(group)
-    held = defaultdict(list)
-    for node, holder in wide.holders.items():
-        held[holder].append(node)
-    inputs = [np.stack(xs).reshape(x.shape) for x, *xs in zip(wide.graph.inputs, *group, strict=True)]
-    outputs = {x: x.data for x in wide.graph.outputs}
-    for holder, values in trace(wide.graph, feedback.into(inputs), evaluate_quickly):
-        for node in held.get(holder, ()):
-            each = values.reshape(-1, *node.shape)
-            yield node, each if len(each) == n else np.broadcast_to(each, (n, *node.shape))
-        if holder in outputs:
-            outputs[holder] = values
-    feedback.take([np.asarray(outputs[x]) for x in wide.graph.outputs])
+def _joined(inputs: Sequence[Node], group: Sequence[Sequence[Array]]) -> list[Array]:
+    """The samples, as these inputs of a batched graph take them."""
+    return [np.stack(xs).reshape(x.shape) for x, *xs in zip(inputs, *group, strict=True)]
+
+
+def _of_each_sample(node: Node, held: Array, n: int) -> Array:
+    """With a first axis that counts the samples, even where they share one value."""
+    each = held.reshape(-1, *node.shape)
+    return each if len(each) == n else np.broadcast_to(each, (n, *node.shape))
 
 
 def _observer_factory(method: str, percentile: float, momentum: float) -> Callable[[], Observer]:

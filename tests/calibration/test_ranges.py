@@ -6,7 +6,8 @@ import pytest
 from npuc.calibration.histogram import Histogram
 from npuc.calibration.ranges import METHODS, calibrate
 from npuc.errors import InputError
-from npuc.ops import RELU, Clamp, Mul
+from npuc.ops import RELU, Add, Clamp, Mul
+from npuc.ops.composed.looping import add_counted_loop
 from npuc.quant import Range
 from tests.quant.graphs import normal, start
 
@@ -123,3 +124,19 @@ def test_bad_requests_are_refused():
         measured(np.zeros((0, 2)), "minmax")
     with pytest.raises(InputError, match="Did you mean 'percentile'"):
         measured(np.zeros((1, 2)), "percentil")
+
+
+@pytest.mark.parametrize("count", [1, 70])
+def test_a_counted_loop_is_measured_on_every_step_of_every_sample(count):
+    b, x = start(1, 4)
+
+    def step(_, carried):
+        return [b.add(Add(), b.add(Mul(), carried[0], b.constant([[-1.5]]), name="scaled"), x)]
+
+    graph, rows = b.finish(add_counted_loop(b, [b.constant(np.ones((1, 4)))], step, 5)), normal(count, 1, 4)
+    seen, value = [], np.ones(rows.shape)
+    for _ in range(5):
+        seen.append(-1.5 * value)
+        value = seen[-1] + rows
+    found = calibrate(graph, [[row] for row in rows])["scaled"]
+    assert (found.low, found.high) == pytest.approx((np.min(seen), np.max(seen)))
