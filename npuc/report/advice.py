@@ -17,7 +17,7 @@ from npuc.files.schema import validate
 from npuc.files.settings import merge
 from npuc.ops import Detect, Result
 from npuc.pipeline.outcome import Outcome
-from npuc.pipeline.remedies import Change, Remedy, for_accuracy, thins, without_floats
+from npuc.pipeline.remedies import Attempt, Change, Remedy, for_accuracy, thins, without_floats
 from npuc.report.capacity import is_capacity, roomier_boards
 from npuc.report.failure import search_notes
 from npuc.report.remedies import TITLES, about_attempt, about_budget, about_clipping, lines
@@ -39,6 +39,8 @@ class Advice:
     text: str
     # Lines of YAML for the config. None if no setting helps.
     config: str | None = None
+    # What a build with that change reached, which the text says too. None if there was none.
+    tried: str | None = None
 
 
 def advise(outcome: Outcome, document: dict[str, Any]) -> list[dict[str, Any]]:
@@ -88,12 +90,13 @@ class _Adviser:
         if diagnosis and diagnosis.clipped:
             attempt = diagnosis.remedies[0].attempt
             text = about_clipping(diagnosis.clipped) + (f" {about_attempt(attempt)}" if attempt else "")
-            yield Advice("accuracy", True, TITLES[Change.WIDER_RANGES], text)
+            yield Advice("accuracy", True, TITLES[Change.WIDER_RANGES], text, tried=_tried(attempt))
         elif self.from_float:
             remedies = self.remedies if diagnosis else for_accuracy(self.settings)
             for remedy in islice((x for x in remedies if x.attempt is None or x.attempt.passed), 1):
                 text = f"{self._cause(remedy)} {about_attempt(remedy.attempt)}".strip()
-                yield Advice("accuracy", True, TITLES[remedy.change], text, lines(remedy.settings))
+                title, config = TITLES[remedy.change], lines(remedy.settings)
+                yield Advice("accuracy", True, title, text, config, _tried(remedy.attempt))
 
     def _cause(self, remedy: Remedy) -> str:
         if remedy.change is Change.FULL_WEIGHTS:
@@ -106,7 +109,8 @@ class _Adviser:
         """`precision: auto` for a budget, unless it was tried and failed."""
         attempt = next((x.attempt for x in self.remedies if x.change is Change.SEARCH), None)
         if attempt is None or attempt.passed:
-            yield Advice(topic, True, title, f"{text.strip()} {about_attempt(attempt)}", "precision: auto")
+            text = f"{text.strip()} {about_attempt(attempt)}"
+            yield Advice(topic, True, title, text, "precision: auto", _tried(attempt))
 
     def _out_of_reach(self) -> Advice:
         if not self.from_float:
@@ -240,9 +244,8 @@ class _Adviser:
             )
         if self.outcome.is_inaccurate:
             return Advice("cpu", False, "Some layers are in floats", text)
-        return Advice(
-            "cpu", False, TITLES[remedy.change], f"{text} {about_attempt(attempt)}", lines(remedy.settings)
-        )
+        text = f"{text} {about_attempt(attempt)}"
+        return Advice("cpu", False, TITLES[remedy.change], text, lines(remedy.settings), _tried(attempt))
 
     def _savings(self) -> Iterator[Advice]:
         size, bound, config = self.report["sram_bytes"], self.report["sram_lower_bound_bytes"], self.config
@@ -257,7 +260,9 @@ class _Adviser:
         share = cycles.get(memory, 0) / (sum(cycles.values()) or 1)
         sizes = Counter({x["name"]: x["flash_bytes"] for x in self.layers if x["bound"] == memory})
         is_free = self.can_search and not thins(self.settings.quantize) and memory != target.arena
-        if share > _WAITING_SHARE and +sizes and is_free:
+        # Where the search had to choose anything, the gates or the budget leave nothing to give away.
+        search = self.outcome.quantized and self.outcome.quantized.search
+        if share > _WAITING_SHARE and +sizes and is_free and not (search and search.rules):
             text = (
                 f"Flash bounds {share:.0%} of the cycles, most of all for the weights of {_largest(sizes)}. "
                 "Fewer bits compress better; the gates will tell what they cost in accuracy."
@@ -265,6 +270,10 @@ class _Adviser:
             yield Advice(
                 "speed", False, "Thinner weights would be faster", text, "quantize:\n  weight_bits: 6"
             )
+
+
+def _tried(attempt: Attempt | None) -> str | None:
+    return about_attempt(attempt) if attempt else None
 
 
 def _limit(what: str, noise: Counter[str]) -> str:

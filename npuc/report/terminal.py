@@ -82,12 +82,13 @@ def _parts(document: Document) -> Iterator[RenderableType]:
 
 
 def _advice(advice: Sequence[Document]) -> Iterator[str]:
-    """Only the headlines. The HTML report has the reasons."""
+    """Only the headlines, and what was reached. The HTML report has the reasons."""
     for each in advice:
+        headline = " ".join(filter(None, [f"Advice: {each['title']}.", each["tried"]]))
         if each["config"] is None:
-            yield f"Advice: {each['title']}."
+            yield headline
         else:
-            yield f"Advice: {each['title']}. In the config, in place of any such flag:"
+            yield f"{headline} In the config, in place of any such flag:"
             yield from (f"    {line}" for line in each["config"].splitlines())
 
 

@@ -59,10 +59,23 @@ def test_a_few_loud_samples_are_named_and_nothing_else_is_blamed(build):
     (advice,) = about(report, "accuracy")
     assert advice["title"].startswith("Calibrate on samples") and advice["config"] is None
     assert re.search(r"clipping.*\((7, 30|30, 7), counted from 0\).*'x' spans", message)
-    assert "every gate passed" in advice["text"]
+    assert "every gate passed" in advice["tried"] and advice["tried"] in advice["text"]
     assert not re.search("int16|weights|float32", message + advice["text"])
     mended = np.concatenate([normal(10, 60, 32), 15 * normal(12, 10, 32)])
     assert build(chain(), mended, evaluation)[0]["passed"]
+
+
+def test_clipping_is_named_where_it_begins_and_the_terminal_gives_the_figure(tmp_path, npuc_cli):
+    nodes, weights = layers("xabcdey", 32)
+    evaluation = normal(11, 40, 32)
+    evaluation[7, :4] *= 40
+    onnx.save(model(nodes, {"x": (1, 32)}, weights), tmp_path / "m.onnx")
+    np.savez(tmp_path / "calib.npz", x=normal(10, 60, 32))
+    np.savez(tmp_path / "eval.npz", x=evaluation)
+    data = "--data", tmp_path / "calib.npz", "--eval-data", tmp_path / "eval.npz"
+    shown = npuc_cli("compile", tmp_path / "m.onnx", *data, "--no-gate", "-o", "m.npu")
+    assert re.search(r"are clipped\. Tried: that reached \d\d\.\d dB", " ".join(shown.stdout.split()))
+    assert "On them, 'x' spans" in " ".join(shown.stderr.split())
 
 
 def test_a_flash_budget_is_named_with_a_size_that_passes(build):
@@ -74,6 +87,7 @@ def test_a_flash_budget_is_named_with_a_size_that_passes(build):
     mended, _ = build(*given, flash=size, gates={"sqnr_db": 25})
     assert mended["passed"] and min(x["weight_bits"] or 8 for x in mended["layers"]) < 8
     assert f"reached {mended['outputs'][0]['sqnr_db']:.1f} dB" in advice["text"]
+    assert not about(mended, "speed")
 
 
 def test_a_remedy_that_does_not_help_is_not_offered(build):

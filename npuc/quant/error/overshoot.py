@@ -18,6 +18,8 @@ _DOMINANT = 4.0
 # The samples that are named make this share of it.
 _EXPLAINED = 0.9
 _MOST_TRACED, _MOST_TENSORS = 4, 3
+# A tensor matters if its clipping does this share of the harm that the worst one's does.
+_MATTERS = 0.01
 
 
 @dataclass(frozen=True)
@@ -31,7 +33,7 @@ class ClippedTensor:
 class Clipping:
     # Indices of the samples, the worst first.
     samples: tuple[int, ...]
-    # Those whose clipping does the most harm, in the order of the graph.
+    # The first whose clipping does harm, and those whose clipping does the most, in the order of the graph.
     tensors: tuple[ClippedTensor, ...]
 
 
@@ -55,8 +57,11 @@ def find_clipping(graph: Graph, quantized: Graph, samples: Sequence[Sample]) -> 
     ]
     beyond = [x for x in found if x.reached | x.held != x.held]
     effects = sensitivity.of_sites(fake, [Site(x.node, "activation") for x in beyond])
-    harmful = {site.node for site in sorted(effects, key=lambda x: -effects[x][1].sum())[:_MOST_TENSORS]}
-    return Clipping(tuple(worst), tuple(x for x in beyond if x.node in harmful)) if harmful else None
+    harms = {site.node: float(each.sum()) for site, (_, each) in effects.items()}
+    # Later tensors overshoot because an earlier one does, so the first that matters is always named.
+    matter = [x.node for x in beyond if harms.get(x.node, 0) > _MATTERS * max(harms.values(), default=0)]
+    named = {*matter[:1], *sorted(matter[1:], key=lambda x: -harms[x])[: _MOST_TENSORS - 1]}
+    return Clipping(tuple(worst), tuple(x for x in beyond if x.node in named)) if named else None
 
 
 def _outputs(graph: Graph, ends: Sequence[Node], samples: Sequence[Sample], compute: Compute) -> list[Array]:
