@@ -1,4 +1,4 @@
-"""Large float convolutions in onnxruntime, which takes little more than half of numpy's time for them."""
+"""Large float convolutions in onnxruntime, except those of one tap: a matrix product is quicker in numpy."""
 
 import math
 from collections.abc import Sequence
@@ -28,7 +28,7 @@ def evaluate_quickly(node: Node, operands: Sequence[Array]) -> Array:
         return evaluate_node(node, operands)
     x, weights, bias = operands
     work = math.prod(node.shape[1:3]) * weights.size * (_DEPTHWISE_COST if weights.shape[3] == 1 else 1)
-    if work < _LEAST_WORK:
+    if work < _LEAST_WORK or op.window.taps == 1:
         return evaluate_node(node, operands)
     session = _session(op, x.shape[1:], _Constant(id(weights), weights), _Constant(id(bias), bias))
     (result,) = session.run(None, {"x": np.ascontiguousarray(x, np.float32)})
