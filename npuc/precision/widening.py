@@ -13,8 +13,9 @@ from npuc.quant.widths import sharing_classes
 
 Tensors = frozenset[Node]
 
-# Each guess costs a fit of the weights. None is made for less than this share of the int8 cycles.
-_MOST_GUESSES, _NEGLIGIBLE_COST = 7, 0.02
+# Each guess costs a fit of the weights. None is made for what is negligible both as a share of the int8
+# cycles and as one of the cost of the promotions.
+_MOST_GUESSES, _NEGLIGIBLE_COST, _NEGLIGIBLE_SHARE = 7, 0.02, 0.05
 # Predictions that fell short so many times are not followed further.
 _MOST_MISSES = 2
 # A guess aims this far beyond the goal, and one that is less than _CLOSE_DB beyond it ends the search.
@@ -119,7 +120,8 @@ class Bracket:
             if lacking is not None and guesses < _MOST_MISSES:
                 count = int(np.searchsorted(gains, gains[low] + lacking + _AIMED_DB).clip(low + 1, count))
             return high - 1 if costs[count] > _NEARLY_ALL * costs[-1] else count
-        if costs[high] - costs[low + 1] < _NEGLIGIBLE_COST or guesses >= _MOST_GUESSES:
+        negligible = min(_NEGLIGIBLE_COST, _NEGLIGIBLE_SHARE * costs[high])
+        if costs[high] - costs[low + 1] < negligible or guesses >= _MOST_GUESSES:
             return None
         # The first promotions gain most for least, so bisection is finest there.
         scale, share = np.sqrt(costs), 0.5

@@ -90,7 +90,7 @@ def test_the_search_honours_a_metric_of_the_user(build, folder, tmp_path):
     with pytest.raises(npuc.GateFailure, match=r"mean error is 0\.\d+, and the gate is 0\.04"):
         build(precision="int8", metrics=metrics)
     report = build(metrics=metrics)
-    assert "fc1" in wide(report) and len(wide(report)) < 3
+    assert wide(report) == ["fc1"]
     verified = npuc.verify(tmp_path / "m.npu", folder / "m.onnx", folder / "eval.npz", metrics=metrics).report
     assert verified["gates"] == report["gates"]
 
