@@ -9,6 +9,8 @@ from npuc.lower import Executor
 from npuc.ops import Add, Dense, Function, Gather, Reshape
 from npuc.quant import Range, quantize
 from npuc.quant.error.analysis import analyse
+from npuc.quant.error.fake_quantizer import FakeQuantizer, Site
+from npuc.quant.error.sensitivity import Sensitivity
 
 RNG = np.random.default_rng(0)
 SAMPLES = [[RNG.standard_normal((1, 32), np.float32)] for _ in range(32)]
@@ -40,7 +42,11 @@ def test_each_figure_means_what_it_says():
     assert found.own == pytest.approx(lost, rel=0.01)
     assert found.effects == pytest.approx([found.own], rel=0.01)
     assert layers["fc0"].activation.clipped == 0
-    assert layers["fc0"].weights.effects == pytest.approx([layers["fc0"].weights.own], rel=0.05)
+    # A small error's effect is estimated from 256 random probes. Running it gives the real one.
+    own, weights = layers["fc0"].weights.own, Site(graph.nodes[0], "weights")
+    assert layers["fc0"].weights.effects == pytest.approx([own], rel=0.05)
+    run = Sensitivity(graph, SAMPLES, [graph.outputs]).by_running(FakeQuantizer(graph, quantized), weights)
+    assert run == pytest.approx([own], rel=0.01)
     assert sum(found.histogram.counts) == values.size
     assert found.histogram.counts[0] > 2 * found.histogram.counts[1]
 

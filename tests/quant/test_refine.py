@@ -135,6 +135,29 @@ def test_ranges_leave_room_for_what_few_samples_cannot_show():
     assert min(gains) > -0.3 and np.mean(gains) > 2
 
 
+@pytest.mark.parametrize("symmetric", [False, True])
+@pytest.mark.parametrize(("low", "high"), [(-120, 37), (0, 100), (-20, -3)])
+def test_an_input_that_was_integers_is_held_exactly(low, high, symmetric):
+    b, x = start(1, 64)
+    graph = b.finish([layer(b, ops.Dense(), x, 8, 64)])
+    values = np.random.default_rng(0).integers(low, high + 1, (24, 1, 64)).astype(np.float32) * np.float32(
+        0.5847
+    )
+
+    def input_type(rows):
+        samples = [[row] for row in rows]
+        made = Refiner(
+            graph, calibrate(graph, samples), samples, Scheme(symmetric=symmetric), steps=["ranges"]
+        )
+        return made.plain(Choices()).graph.inputs[0].type, made.unrefined(Choices()).inputs[0].type
+
+    fitted, plain = input_type(values)
+    np.testing.assert_allclose(fitted.dequantize(fitted.quantize(values)), values, atol=1e-4)
+    assert plain.scale < fitted.scale < 2 * plain.scale
+    fitted, plain = input_type(values + 0.01 * normal(*values.shape))
+    assert fitted == plain
+
+
 def test_making_a_refiner_runs_nothing():
     graph = uneven()
     Refiner(graph, {}, [[None]] * 8, Scheme())

@@ -102,7 +102,11 @@ def _empty(x: Node, shape: Shape, samples: int, drawn: int) -> Channels:
     """With room for about `drawn` values of each sample."""
     channels = math.prod(shape)
     positions = x.type.size // channels
-    sizes = (samples, channels), (samples, channels), (samples, min(drawn // channels or 1, positions), channels)
+    sizes = (
+        (samples, channels),
+        (samples, channels),
+        (samples, min(drawn // channels or 1, positions), channels),
+    )
     return Channels(shape, positions, *(np.empty(size, x.dtype.numpy) for size in sizes))
 
 
