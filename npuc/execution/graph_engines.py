@@ -13,10 +13,10 @@ from npuc.errors import InputError, InternalError
 from npuc.execution.batches import join
 from npuc.execution.engine import Call, Engine
 from npuc.files.cache import cache_folder
-from npuc.ir import Graph
+from npuc.ir import DType, Graph
 from npuc.ir.regions import flattened
 from npuc.lower import evaluate, lower
-from npuc.ops import CustomCall, PassedThrough, Placed
+from npuc.ops import CustomCall, Operator, PassedThrough, Placed
 from npuc.passes.batching import batch, host_batch_size, in_groups
 from npuc.runtime.engine import CMachine
 from npuc.targets import load_target
@@ -25,6 +25,8 @@ from npuc.targets import load_target
 _WORTH_BATCHING = 8
 # Less work than this in numpy does not pay for linking a program and loading the C runtime.
 _WORTH_C_SECONDS = 0.5
+# On this computer C has no vector path for 16-bit data, and takes at least this long for a multiply-add.
+_WIDE_PRODUCT_SECONDS = 1e-9
 # Each thread has a copy of the weights, and takes a few calls at a time so that it is seldom started.
 _MOST_THREADS = 16
 _CALLS_PER_THREAD = 4
@@ -101,7 +103,8 @@ class FastestEngine:
         self._numpy.prepare(len(calls))
         expected, seconds = _timed(self._numpy, calls)
         is_long = seconds * (self._calls - len(calls)) > _WORTH_C_SECONDS
-        rival = _c_engine(self._graph) if is_long else None
+        may_win = _wide_products(self._graph) * _WIDE_PRODUCT_SECONDS < seconds
+        rival = _c_engine(self._graph) if is_long and may_win else None
         if rival:
             got, its_seconds = _timed(rival, calls[: rival.width])
             require_same("C", got, expected)
@@ -125,6 +128,11 @@ def _c_engine(graph: Graph) -> CEngine | None:
         return CEngine(graph)
     except InputError:
         return None
+
+
+def _wide_products(graph: Graph) -> int:
+    wide = (node for node in graph.nodes if node.inputs and node.inputs[0].dtype is DType.INT16)
+    return sum(node.op.multiply_adds(node) for node in wide if isinstance(node.op, Operator))
 
 
 def _needs_numpy(graph: Graph) -> bool:
