@@ -124,6 +124,42 @@ def guard_as_product(r: Rewriter, node: Node) -> Node | None:
     return r.add(ops.Mul(), safe, ops.reshape(r, r.add(top.op, visible), hidden.shape))
 
 
+def safe_softmax_as_product(r: Rewriter, node: Node) -> Node | None:
+    """where(all(x == -inf), 0, softmax(x)) = softmax(finite(x)) * max(x > -inf)
+
+    That is how PyTorch's attention is decomposed. Its ONNX exporter tests the softmax for NaN instead.
+    """
+    if not isinstance(node.op, ops.Where) or not isinstance(softmax := node.inputs[2].op, ops.Softmax):
+        return None
+    hidden, zero, shares = node.inputs
+    (total,), top = shares.inputs, ops.ReduceMax((softmax.axis,))
+    finds_nan = hidden.op == ops.Calculate("not_equal") and hidden.inputs == (shares, shares)
+    is_guard = finds_nan or _finds_hidden_rows(hidden, total, top)
+    if not is_guard or _number(zero) != 0 or shares.shape != node.shape:
+        return None
+    masks = [x for x in total.inputs if _has_infinity(x)] if total.op == ops.Add() else []
+    mask = masks[0] if len(masks) == 1 else total
+    finite = _remapped(r, total, lambda x: np.maximum(x, _FINITE), ops.Add())
+    visible = _remapped(r, mask, lambda x: (x > -np.inf).astype(np.float32), ops.Minimum())
+    if not (finite and visible):
+        return None if finds_nan else shares
+    return r.add(ops.Mul(), r.add(softmax, finite), r.add(top, visible))
+
+
+def _finds_hidden_rows(hidden: Node, x: Node, top: ops.ReduceMax) -> bool:
+    """Whether it is not(0.5 < top(float(not(x == -inf))))."""
+    if not _is_negation(hidden):
+        return False
+    some = hidden.inputs[0]
+    if some.op != ops.Calculate("less") or _number(some.inputs[0]) != 0.5 or some.inputs[1].op != top:
+        return False
+    (ones,) = some.inputs[1].inputs
+    if not isinstance(ones.op, ops.Cast) or not _is_negation(ones.inputs[0]):
+        return False
+    test = ones.inputs[0].inputs[0]
+    return test.op == ops.Calculate("equal") and test.inputs[0] is x and _number(test.inputs[1]) == -np.inf
+
+
 def _unreshaped(x: Node) -> Node:
     return _unreshaped(x.inputs[0]) if isinstance(x.op, ops.Reshape) else x
 
@@ -156,6 +192,6 @@ def _has_infinity(x: Node) -> bool:
 
 
 PASSES = (
-    Pass("finite-masks", rewriting(guard_as_product), 0),
+    Pass("finite-masks", rewriting(guard_as_product, safe_softmax_as_product), 0),
     Pass("masks-as-numbers", rewriting(mask_as_numbers, broadcast_after_arithmetic), 1, exact=False),
 )

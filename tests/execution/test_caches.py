@@ -246,6 +246,33 @@ def test_attention_gives_zeros_for_a_row_that_is_wholly_masked(tmp_path):
     np.testing.assert_allclose(got[:, :, ::2], onnxruntime_outputs(path, feed)["y"][:, :, ::2], atol=1e-5)
 
 
+MASKINGS = {
+    "added": "mask = Where(seen, zero, lowest) x = Add(scores, mask)",
+    "filled": "x = Where(seen, scores, lowest)",
+    "causal": "x = Where(triangle, scores, lowest)",
+    "none": "x = Identity(scores)",
+}
+GUARDS = {
+    "decomposed": """hidden = Equal(x, lowest) shown = Not(hidden) ones = Cast<to=1>(shown)
+        top = ReduceMax(ones, last) some = Greater(top, half) none = Not(some)
+        y = Where(none, zero, shares)""",
+    "exported": "none = IsNaN(shares) y = Where(none, zero, shares)",
+}
+
+
+@pytest.mark.parametrize("guard", GUARDS)
+@pytest.mark.parametrize("masking", MASKINGS)
+def test_pytorchs_guarded_softmax_quantizes_and_gives_zeros_for_a_hidden_row(tmp_path, masking, guard):
+    text = f"""g (float[2, 3, 3] scores, int64[3, 3] m) => (float[2, 3, 3] y) {{
+        seen = Cast<to=9>(m) {MASKINGS[masking]} shares = Softmax(x) {GUARDS[guard]}
+    }}"""
+    numbers = {"zero": np.float32(0), "half": np.float32(0.5), "lowest": np.float32(-np.inf)}
+    path = saved(tmp_path, text, last=[-1], triangle=np.tri(3, dtype=bool), **numbers)
+    data = {"scores": normal(8, 2, 3, 3), "m": np.tile([[1, 0, 1], [0, 0, 0], [1, 1, 1]], (8, 1, 1))}
+    built = Compiled(path, data)
+    assert built.sqnr_db("y") > 30 and set(built.kernels) == {"npu"}
+
+
 @pytest.mark.parametrize(("bits", "zeros"), [(4, ""), (4, "packed"), (4, "real"), (8, "packed"), (2, "")])
 def test_matmul_n_bits(tmp_path, bits, zeros):
     rng, operands = np.random.default_rng(bits), f"x, levels, scales, {zeros}".rstrip(", ")

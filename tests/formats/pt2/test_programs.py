@@ -50,15 +50,25 @@ def test_both_vocabularies_give_what_pytorch_gave(tmp_path, name, form):
 
 @pytest.mark.corpus
 @pytest.mark.parametrize("name", ["cnn", "cnn_pt2e", "decode", "decode_core"])
-def test_programs_from_the_field(shared, name):
+def test_programs_from_the_field(shared, tmp_path, name):
     path = shared / "field" / "pytorch" / f"pt2_{name}.pt2"
-    assert_like_pytorch(opened(path.read_bytes()), np.load(path.with_suffix(".npz")))
+    assert_like_pytorch(opened(path.read_bytes()), np.load(data := path.with_suffix(".npz")))
+    report = npuc.compile(path, data=data, eval_data=data, output=tmp_path / "m.npu", sets=QUICK).report
+    assert report["outputs"][0]["sqnr_db"] > 30
+    assert {x["operator"] for x in report["cpu_operators"]} <= {"gather", "scatter"}
 
 
 def compiled(folder, name, form="plain", **options):
     data = unpacked(f"{name}.npz", folder)
     options = {"data": data, "eval_data": data, "output": folder / "model.npu", "sets": QUICK} | options
     return npuc.compile(unpacked(f"{name}.{form}.pt2", folder), **options).report
+
+
+@pytest.mark.parametrize("form", ["plain", "core"])
+@pytest.mark.parametrize("name", ["transformer", "settling", "spectra"])
+def test_masks_loops_and_spectra_quantize(tmp_path, name, form):
+    report = compiled(tmp_path, name, form, target="cpu", precision="int16")
+    assert report["passed"] and report["outputs"][0]["sqnr_db"] > 35
 
 
 @pytest.mark.parametrize("form", ["plain", "core"])

@@ -1,6 +1,6 @@
 """Fourier transforms of real signals, their windows, and what takes a spectrum apart."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -48,7 +48,7 @@ def _read_only(name: str, e: Emitter) -> View:
     return View(Tensor(name, e.out.shape, _REAL), e.out.shape, lambda same: same, None)
 
 
-_PARTS: dict[str, Row] = {
+_PARTS: dict[str, Callable[[Emitter, Complex], Tensor | str]] = {
     "abs": _magnitude,
     "real": lambda e, x: _read_only(x.real.name, e),
     "imag": lambda e, x: _read_only(x.imaginary.name, e),
