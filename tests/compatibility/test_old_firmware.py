@@ -58,7 +58,11 @@ def run_update(release, path, kernels=None):
     (folder / "inputs.bin").write_bytes(b"".join(x for call in artifact.examples for x in call.inputs))
     units = [MAIN, *runtime.rglob("*.c"), *[release / DRIVER / "driver.c"] * (NPU_KERNEL in kernels)]
     macros = {"FOLDER": f'"{folder}"', "ARENA_BYTES": program.arena_bytes, "FAST_BYTES": program.fast_bytes}
-    flags = [f"-I{runtime}", f"-I{release / DRIVER}", *(f"-D{key}={value}" for key, value in macros.items())]
+    flags = [
+        f"-I{runtime}",
+        f"-I{release}/npuc/runtime/c/host",
+        *(f"-D{key}={value}" for key, value in macros.items()),
+    ]
     qemu.call("cc", "-std=c11", *flags, *units, "-lm", "-o", folder / "firmware")
     return run_with_npu(folder / "firmware")
 

@@ -50,14 +50,16 @@ def run_with_npu(program, broken=False):
     with subprocess.Popen([program], stdin=pipe, stdout=pipe, stderr=pipe) as process:
         while process.stderr.peek(1):
             (_, payload), (_, constants), *writable = (receive(process.stderr) for _ in range(4))
-            (_, arena), (_, fast) = writable
+            (arena_at, arena), (fast_at, fast) = writable
             memory = Memory({0: constants, 1: len(arena), 2: len(fast)})
             memory.write(1, 0, arena)
             memory.write(2, 0, fast)
             if not broken:
                 stream = decode_any(payload)
                 family_of(stream.npu.name).simulator(stream).run(memory)
-            process.stdin.write(memory.read(1, 0, len(arena)) + memory.read(2, 0, len(fast)))
+            # Without a fast scratch, release 1.0 gives the arena twice.
+            third = memory.read(1 if fast_at == arena_at else 2, 0, len(fast))
+            process.stdin.write(memory.read(1, 0, len(arena)) + third)
             process.stdin.flush()
             calls += 1
         return process.wait(), process.stdout.read().decode(), calls
