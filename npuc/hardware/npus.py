@@ -146,6 +146,8 @@ U85_NPUS = {
     )
 }
 
+ALL_NPUS: dict[str, Npu] = {**NPUS, **U85_NPUS}
+
 
 def round_up(value: int, multiple: int) -> int:
     return -(-value // multiple) * multiple

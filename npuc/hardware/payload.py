@@ -3,7 +3,7 @@
 import struct
 from collections.abc import Sequence
 
-from npuc.hardware.npus import NPUS, U85_NPUS, Npu, StreamError
+from npuc.hardware.npus import ALL_NPUS, U85_NPUS, Npu, StreamError
 
 _MAGIC = 0x31504F43  # "COP1"
 _CONFIGURE, _COMMANDS, _NOTHING = 1, 2, 5
@@ -41,7 +41,7 @@ def unwrap(payload: bytes) -> tuple[Npu, Sequence[int]]:
 
 
 def _identify(config_word: int) -> Npu:
-    for npu in (*NPUS.values(), *U85_NPUS.values()):
+    for npu in ALL_NPUS.values():
         if npu.config_word == config_word:
             return npu
     raise StreamError(f"the configuration word {config_word:#010x} names no known NPU")

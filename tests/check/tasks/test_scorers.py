@@ -13,6 +13,7 @@ from pycocotools.cocoeval import COCOeval
 
 from npuc.check.tasks.base import Subject
 from npuc.check.tasks.precision_recall import AveragePrecision
+from npuc.check.tasks.table import TASK_KINDS
 from npuc.check.tasks.task import Task, TaskRun
 from npuc.check.tasks.text import edit_distance
 from npuc.config.task import TaskSettings
@@ -246,3 +247,8 @@ def test_edit_distance(wanted, got, distance):
 def test_a_mistake_is_named(tmp_path, settings, message):
     with pytest.raises(InputError, match=message):
         judged(images(tmp_path, 1), [[1, 2, 3]], [[1, 2, 3]], **settings)
+
+
+def test_the_config_offers_every_kind():
+    (offered, _) = TaskSettings.model_json_schema()["properties"]["kind"]["anyOf"]
+    assert set(offered["enum"]) == TASK_KINDS.keys()
