@@ -1,5 +1,6 @@
 """Does what the `debug` section asks, at the points where a build can be observed."""
 
+import shlex
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from itertools import islice
@@ -132,4 +133,5 @@ class Debugger(Observer):
         if self._dumps.count:
             self.log.show(f"The dumps are in {self._dumps.folder}")
         if self._snapshot:
-            self.log.show(f"To repeat this build: npuc replay {self._config.debug.snapshot}")
+            command = shlex.join(["npuc", "replay", str(self._config.debug.snapshot)])
+            self.log.show(f"To repeat this build: {command}")

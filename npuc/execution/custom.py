@@ -1,5 +1,6 @@
 """Gives custom operators their code. Only a file that the user names is compiled: an artifact names none."""
 
+import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -65,7 +66,7 @@ def start_named(
 
 def _require_sources(missing: Sequence[str], other_remedy: str) -> None:
     if missing:
-        flags = " ".join(f"--custom {name}=FILE.c" for name in missing)
+        flags = " ".join(f"--custom {shlex.quote(name)}=FILE.c" for name in missing)
         raise InputError(
             f"The C source of the custom operator {', '.join(map(repr, missing))} is needed, and npuc "
             f"compiles only files that you name. Give {flags}, or {other_remedy}."

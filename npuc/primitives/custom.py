@@ -1,6 +1,7 @@
 """A call of the user's own C function. docs/guide/custom-operators.md describes what it is given."""
 
 import math
+import shlex
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
@@ -49,7 +50,8 @@ class Custom(Primitive):
 
     def evaluate(self, inputs: Sequence[Array]) -> Array:
         if self.host is None:
-            raise InputError(f"The custom operator needs its C source. Give --custom {self.operator}=FILE.c.")
+            option = f"--custom {shlex.quote(self.operator)}=FILE.c"
+            raise InputError(f"The custom operator needs its C source. Give {option}.")
         return self.host(self, [np.asarray(x, np.float32) for x in inputs])
 
     def split(self, row: Array) -> list[Array]:

@@ -1,5 +1,6 @@
 """Gives every input of an ONNX model a static type."""
 
+import shlex
 from collections.abc import Mapping
 
 import onnx
@@ -52,7 +53,7 @@ def declared_sizes(value: onnx.ValueInfoProto) -> list[Size] | None:
 
 
 def _check_given(name: str, shape: Shape, declared: list[Size] | None) -> None:
-    option = f"--input-shape {name}={','.join(map(str, shape))}"
+    option = f"--input-shape {shlex.quote(name)}={','.join(map(str, shape))}"
     if min(shape, default=1) < 1:
         raise InputError(f"{option} has a size below 1.")
     if declared is not None and (
@@ -77,7 +78,8 @@ def _resolve(declared: Mapping[str, list[Size] | None], given: Mapping[str, Shap
         known = [_size(size, axis, symbols) for axis, size in enumerate(sizes or ())]
         shapes[name] = tuple(size for size in known if isinstance(size, int))
         if sizes is None or len(shapes[name]) < len(sizes):
-            missing.append(f"--input-shape {name}={_spelt(known) or '?,?,...'}")
+            words = [shlex.quote(size) if size and isinstance(size, str) else size for size in known]
+            missing.append(f"--input-shape {shlex.quote(name)}={_spelt(words) or '?,?,...'}")
     if missing:
         raise InputError(
             f"The model leaves input sizes open. Pass {' '.join(missing)} with a number for each unknown."

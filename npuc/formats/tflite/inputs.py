@@ -1,5 +1,6 @@
 """Fixing the sizes that a model's inputs leave open."""
 
+import shlex
 from collections.abc import Mapping, Sequence
 
 from npuc.errors import InputError, suggest
@@ -34,4 +35,4 @@ def _checked(tensor: Tensor, shape: Shape) -> Shape:
 def _remedy(tensor: Tensor) -> str:
     sizes = [str(size) if size >= 0 else "?" if axis else "1" for axis, size in enumerate(tensor.signature)]
     blanks = ", with a number for each ?" if "?" in sizes else ""
-    return f"Pass --input-shape {tensor.name}={','.join(sizes)}{blanks}."
+    return f"Pass --input-shape {shlex.quote(tensor.name)}={','.join(sizes)}{blanks}."
