@@ -95,8 +95,10 @@ def _write_modulo(w: ModelWriter, node: Node, op: Calculate, a: Tensor, b: Tenso
 
 
 def _is_safe_modulo(node: Node, op: Calculate) -> Iterator[str]:
-    if op.function != "mod" or not _divides_safely(node):
-        yield f"TFLite Micro has no exact kernel for this {op.function}"
+    if op.function != "mod":
+        yield f"npuc does not export '{op.function}'"
+    elif not _divides_safely(node):
+        yield "a modulo is exported only for int32, by a positive constant"
 
 
 def _same_quotient(node: Node, op: Div) -> Iterator[str]:
