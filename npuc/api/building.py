@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 
 from npuc.api.arguments import PathLike, artifact_path, beside, build_settings
 from npuc.api.results import GateFailure, Result, as_json
-from npuc.check.budgets import with_capacities
 from npuc.check.user_metrics import Metric
 from npuc.config import Config
 from npuc.debug.debugger import Debugger
 from npuc.errors import GateError, InputError, NpucError
 from npuc.files import check_writable, write_files
 from npuc.pipeline.build import build
+from npuc.pipeline.config import with_capacities
 from npuc.pipeline.outcome import Outcome
 from npuc.pipeline.shared import Shared
 from npuc.progress import SILENT, Progress

@@ -9,7 +9,8 @@ from npuc.api.results import Result, as_json
 from npuc.check.user_metrics import Metric
 from npuc.files import check_writable, write_files
 from npuc.progress import SILENT, Progress
-from npuc.report.exploration import trade_offs, trade_offs_page
+from npuc.report.exploration import trade_offs
+from npuc.report.exploration_page import trade_offs_page
 from npuc.source.input_files import named_inputs
 from npuc.workflows import exploring
 

@@ -125,7 +125,7 @@ def verify_split(
     comparison = compare(whole, opened, samples, settings.check, progress, metrics, task)
     outcome = judge(settings, whole, comparison, warnings)
     budgets = [
-        judge_budgets(built_with(x, options), x.target, x.program, y.build)
+        judge_budgets(built_with(x, options).budgets, x.target, x.program, y.build)
         for x, y in zip(model.parts, model.artifacts, strict=True)
     ]
     result = Result(inspect_split(model) | verdict(outcome, budgets), ())

@@ -1,7 +1,7 @@
 """The top level of the config."""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
 import numpy as np
 from pydantic import BeforeValidator, Field, PrivateAttr, model_validator
@@ -58,6 +58,14 @@ def _parse_rules(value: Any) -> Any:
 
 
 FixedValue = Annotated[Any, BeforeValidator(_parse_fixed)]
+
+
+class Budgets(NamedTuple):
+    """The config's keys of these names."""
+
+    sram: int | None
+    flash: int | None
+    budget_for: str
 
 
 class Config(Section):
@@ -178,6 +186,10 @@ class Config(Section):
         if len(self.targets) != 1:
             raise InputError("The config lists several targets, but this takes one. Choose it with --target.")
         return self.targets[0]
+
+    @property
+    def budgets(self) -> Budgets:
+        return Budgets(self.sram, self.flash, self.budget_for)
 
     @property
     def fixed_files(self) -> list[Path]:

@@ -319,14 +319,14 @@ class Phases:
     def _generate(self, graph: Graph, table: CalibrationTable | None) -> tuple[Code, Artifact]:
         """A generator knows only the arena, so its budget is cut by whatever else `sram` has to hold."""
         config, target, generator, goal = self.config, self.target, self.generator, goal_of(self.config)
-        can_correct = "sram" in generator.heeds and counts_more_than_arena(config, target)
+        can_correct = "sram" in generator.heeds and counts_more_than_arena(config.budgets, target)
         for _ in range(1 + _MOST_CORRECTIONS):
             code = generate_with_regions(generator, graph, target, goal)
             artifact = link_artifact(config, target, generator.name, self.model, table, graph, code)
             if not (can_correct and config.sram and goal.sram):
                 break
             arena = artifact.program.arena_bytes
-            excess = needs(config, target, artifact.program, artifact.build).sram - config.sram
+            excess = needs(config.budgets, target, artifact.program, artifact.build).sram - config.sram
             if excess <= 0 or arena > goal.sram:
                 break
             goal = replace(goal, sram=max(arena - excess, 1))
@@ -335,4 +335,4 @@ class Phases:
     def _footprint(self, candidate: Graph) -> Footprint:
         """For the precision search. No observer sees its candidates."""
         _, artifact = self._generate(self.finish(candidate), None)
-        return Footprint(*needs(self.config, self.target, artifact.program, artifact.build))
+        return Footprint(*needs(self.config.budgets, self.target, artifact.program, artifact.build))

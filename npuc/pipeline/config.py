@@ -5,6 +5,7 @@ from npuc.backend.generator import Generator, Goal
 from npuc.backend.native import NativeGenerator
 from npuc.backend.vela.generator import VelaGenerator
 from npuc.calibration.settings import CalibrationSettings
+from npuc.check.budgets import capacities
 from npuc.config import Config, Schedule
 from npuc.errors import InputError, suggest
 from npuc.files.cache import cache_folder
@@ -21,6 +22,14 @@ def target_of(config: Config) -> Target:
             remedy = suggest(name, known) if known else "Leave the key out."
             raise InputError(f"The target {target.name} lists '{name}', which is no use of its NPU. {remedy}")
     return target.model_copy(update={"avoid": tuple(known)}) if config.schedule.precedent_only else target
+
+
+def with_capacities(config: Config, target: Target) -> Config:
+    """A budget that is neither set nor turned off is the capacity of its memory."""
+    given = config.model_fields_set
+    return config.model_copy(
+        update={key: x for key, x in capacities(target).items() if x and key not in given}
+    )
 
 
 def choose_generator(config: Config, target: Target) -> Generator:

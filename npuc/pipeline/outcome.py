@@ -62,8 +62,8 @@ def judge(config: Config, executable: Executable, comparison: Comparison, earlie
     """`earlier` holds the warnings so far."""
     build, warnings = executable.build, [*earlier, *executable.warnings, *comparison.warnings]
     assert build is not None
-    gates = judge_budgets(config, executable.target, executable.program, build)
-    warnings += about_capacities(config, executable.target, executable.program, build)
+    gates = judge_budgets(config.budgets, executable.target, executable.program, build)
+    warnings += about_capacities(config.budgets, executable.target, executable.program, build)
     if codes := passed_through(executable.graph):
         warnings.append(
             f"Not checked: the custom operator {', '.join(map(repr, codes))}, which is passed through to the "

@@ -33,11 +33,11 @@ def roomier_boards(outcome: Outcome) -> list[str]:
     """Those of the same family come first, then those with the same NPU."""
     target, program, build = outcome.executable.target, outcome.executable.program, outcome.executable.build
     assert build is not None
-    config = Config(budget_for=build.config.get("budget_for", "artifact"))
+    budgets = Config(budget_for=build.config.get("budget_for", "artifact")).budgets
 
     def likeness(board: Target) -> tuple[int, bool]:
         is_alike = [x == y for x, y in zip(board.name.split("-"), target.name.split("-"), strict=False)]
         return [*is_alike, False].index(False), board.accelerator == target.accelerator
 
-    boards = [x for x in list_boards() if fits(config, x, program, build)]
+    boards = [x for x in list_boards() if fits(budgets, x, program, build)]
     return [x.name for x in sorted(boards, key=likeness, reverse=True)[:_NAMED_BOARDS]]

@@ -10,7 +10,7 @@ import numpy as np
 from npuc.artifact import Artifact, aligned
 from npuc.backend.costs import Costs
 from npuc.backend.vela.generator import VelaGenerator
-from npuc.check.budgets import needs, with_capacities
+from npuc.check.budgets import needs
 from npuc.check.gates import GateResult
 from npuc.check.metrics import OutputScore
 from npuc.check.user_metrics import Metric
@@ -21,7 +21,7 @@ from npuc.files.schema import validate
 from npuc.ir import DType, Graph
 from npuc.pipeline.build import Phases
 from npuc.pipeline.cautions import about_data, about_model
-from npuc.pipeline.config import choose_generator, target_of
+from npuc.pipeline.config import choose_generator, target_of, with_capacities
 from npuc.pipeline.observer import UNOBSERVED
 from npuc.pipeline.outcome import judge
 from npuc.pipeline.quantizing import Quantized
@@ -164,7 +164,7 @@ class _Explorer:
         target, (_, artifact) = phases.target, phases.place_and_link(graph, self.table)
         program, record = artifact.program, artifact.build
         assert record is not None
-        sram, flash = needs(phases.config, target, program, record)
+        sram, flash = needs(phases.config.budgets, target, program, record)
         cycles, on_cpu = record.estimated_cycles, len(record.on_cpu) if target.has_npu else 0
         seconds = cycles / target.clock_hz
         if target.has_npu:

@@ -10,7 +10,7 @@ import numpy as np
 from npuc.artifact import Artifact, Example, parse_artifact
 from npuc.backend.balancing import Processor, Share, balance
 from npuc.backend.costs import Costs
-from npuc.check.budgets import about_capacities, judge_budgets, with_capacities
+from npuc.check.budgets import about_capacities, judge_budgets
 from npuc.check.gates import GateResult
 from npuc.check.user_metrics import Metric
 from npuc.config import Config
@@ -24,7 +24,7 @@ from npuc.ops.passed_through import require_computable
 from npuc.ops.products import Weighted
 from npuc.passes.cutting import crossings, part_of
 from npuc.pipeline.build import Build, Phases, build
-from npuc.pipeline.config import choose_generator, formats_of, target_of
+from npuc.pipeline.config import choose_generator, formats_of, target_of, with_capacities
 from npuc.pipeline.reading import read_model
 from npuc.precision.number_formats import require_formats
 from npuc.progress import Progress
@@ -116,7 +116,7 @@ def _uncut(config: Config, metrics: Sequence[Metric], progress: Progress) -> Bui
     whole = build(config, progress, metrics)
     made = whole.outcome.executable
     assert made.build is not None
-    about_size = about_capacities(config, made.target, made.program, made.build)
+    about_size = about_capacities(config.budgets, made.target, made.program, made.build)
     warnings = tuple(x for x in whole.outcome.warnings if x not in about_size)
     return replace(whole, outcome=replace(whole.outcome, warnings=warnings))
 
@@ -133,7 +133,7 @@ class _PartBuilder:
         _, artifact = phases.place_and_link(graph, None)
         record = replace(artifact.build, data_sha256=origin.data_sha256, synthetic=origin.synthetic)
         artifact = parse_artifact(replace(artifact, build=record).to_bytes(), Path("just made"))
-        budgets = judge_budgets(config, target, artifact.program, record)
+        budgets = judge_budgets(config.budgets, target, artifact.program, record)
         return Part(artifact, Executable.of(artifact, just_made=True), budgets)
 
     def processor(self, alone: Part, cycles: Mapping[str, float | None]) -> Processor:

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from npuc.report.exploration import trade_offs_page
+from npuc.report.exploration_page import trade_offs_page
 from tests import qemu
 from tests.formats.onnx.models import model, node, random, save
 from tests.text_models import QUICK

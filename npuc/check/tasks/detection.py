@@ -10,7 +10,8 @@ import numpy as np
 from npuc.check.tasks.base import Figure, Observation, Subject, TaskLabels, TaskScorer, Tensors, share
 from npuc.check.tasks.precision_recall import AveragePrecision, require_pycocotools
 from npuc.data import Samples
-from npuc.data.box_labels import LabelledBoxes, find_boxes
+from npuc.data.box_labels import find_boxes
+from npuc.data.boxes import LabelledBoxes
 from npuc.errors import InputError
 from npuc.ir import Graph, by_port
 from npuc.ops import Detect, Result

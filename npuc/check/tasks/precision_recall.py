@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from npuc.data.box_labels import LabelledBoxes
+from npuc.data.boxes import LabelledBoxes
 from npuc.errors import InputError
 from npuc.ir import Array
 

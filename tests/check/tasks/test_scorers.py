@@ -18,7 +18,7 @@ from npuc.check.tasks.task import Task, TaskRun
 from npuc.check.tasks.text import edit_distance
 from npuc.config.task import TaskSettings
 from npuc.data import InputSpec, Preprocess, load_samples
-from npuc.data.box_labels import LabelledBoxes
+from npuc.data.boxes import LabelledBoxes
 from npuc.errors import InputError
 from npuc.ir import Builder, DType, TensorType
 from npuc.stages.geometry import Geometry
