@@ -13,7 +13,6 @@ SECTIONS = {
     "Against Vela": (
         "field",
         "backend",
-        "backend_arena",
         "u85",
         "language_model",
     ),

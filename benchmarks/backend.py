@@ -1,112 +1,145 @@
-"""The native back end beside Vela, on the same int8 TFLite files."""
+"""The native back end for the U55 and U65 beside Vela."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
 from statistics import geometric_mean
-from typing import NamedTuple
 
-from benchmarks._streams import Figures, native, npuc_graph, source, vela_sweep
+from benchmarks._corpus import corpus
+from benchmarks._streams import (
+    Figures,
+    figures_of,
+    from_floats,
+    native,
+    native_builds,
+    npuc_graph,
+    source,
+    vela_sweep,
+)
 from benchmarks._table import Table
 from npuc.backend.generator import Goal
+from npuc.backend.link import link
+from npuc.backend.vela.generator import VelaGenerator
 from npuc.formats.tflite.writer import write_tflite
-from npuc.hardware.npus import NPUS
 from npuc.targets import Target, load_target
 
 CONVOLUTIONAL = ["tiny_ic_resnet8", "tiny_kws_dscnn", "tiny_vww_mobilenetv1", "imagenet_mobilenetv2"]
-MODELS = [*CONVOLUTIONAL, "tiny_ad_autoencoder"]
-HEADLINE = "ethos-u55-128"
-# Smallest memory, the cycles there, then cycles and flash in the memory of Vela's fastest.
-MEAN_LIMITS = (0.70, 1.25, 0.90, 0.90)
-NO_WORSE = 1.02
+HEADLINE, WITH_DRAM = "ethos-u55-128", "ethos-u65-256"
+_NAMES = ["ResNet-8", "Keyword spotting", "Wake words", "MobileNetV2"]
+_SWEEP_POINTS = 4
 
 
-class Ends(NamedTuple):
-    smallest: Figures
-    fastest: Figures
+@dataclass(frozen=True)
+class Compared:
+    """Vela's smallest and fastest builds, and ours: the smallest, and the fastest in the arena of each."""
+
+    their_small: Figures
+    their_fast: Figures
+    small: Figures
+    in_small: Figures
+    fast: Figures
+    others: Sequence[Figures]
 
 
 def run() -> Iterator[Table]:
-    means = Table(
-        "Back end: npuc / Vela, geometric means over the convolutional models",
-        f"on {HEADLINE}, at most {', '.join(map(str, MEAN_LIMITS))}; the other rows have none",
-        ["Target", "Smallest memory", "Cycles there", "Cycles in Vela's fastest memory", "Flash there"],
-    )
-    for name in sorted(NPUS, key=lambda name: name != HEADLINE):
-        target = load_target(name)
-        results = {
-            model: _compare(model, target) for model in (MODELS if name == HEADLINE else CONVOLUTIONAL)
-        }
-        ratios = [
-            geometric_mean(column)
-            for column in zip(*(_ratios(*results[m]) for m in CONVOLUTIONAL), strict=True)
-        ]
-        met = name != HEADLINE or all(
-            ratio <= limit for ratio, limit in zip(ratios, MEAN_LIMITS, strict=True)
-        )
-        means.add(name, *(f"{ratio:.3f}" for ratio in ratios), met=met)
-        if name == HEADLINE:
-            yield _details(results, target)
-    yield means
+    target = load_target(HEADLINE)
+    smaller = Goal("memory", max_slowdown=None), Goal("memory", stream_input=True)
+    found = [_compare(source(model), target, smaller) for model in CONVOLUTIONAL]
+    yield _means(found, target)
+    more = {
+        "Autoencoder": source("tiny_ad_autoencoder"),
+        "ResNet-8, int16x8": (corpus() / "tiny_ic_resnet8/model_int16x8.tflite").read_bytes(),
+        "YuNet": write_tflite(from_floats("det_yunet", target)),
+    }
+    yield _models(dict(zip(_NAMES, found, strict=True)) | {x: _compare(more[x], target) for x in more})
+    yield _large_models(target)
 
 
-def _ends(sweep: list[Figures]) -> Ends:
-    return Ends(min(sweep), min(sweep, key=lambda figures: (figures.cycles, figures.memory)))
-
-
-def _compare(model: str, target: Target) -> tuple[Ends, Ends]:
-    vela, graph = _ends(vela_sweep(source(model), target)), npuc_graph(source(model), target)
+def _compare(tflite: bytes, target: Target, others: Sequence[Goal] = ()) -> Compared:
+    sweep = vela_sweep(tflite, target, _SWEEP_POINTS)
+    theirs = min(sweep), min(sweep, key=lambda figures: (figures.cycles, figures.memory))
     # With dedicated SRAM, that is the memory that counts, and both compilers have all of it.
-    budget = None if target.fast else vela.fastest.arena
-    return Ends(native(graph, target, Goal("memory")), native(graph, target, Goal("speed", budget))), vela
+    goals = [Goal("memory"), *(Goal("speed", None if target.fast else x.arena) for x in theirs), *others]
+    small, in_small, fast, *rest = native_builds(npuc_graph(tflite, target), target, goals)
+    return Compared(*theirs, small, in_small, fast, rest)
 
 
-def _ratios(ours: Ends, vela: Ends) -> tuple[float, ...]:
-    return (
-        ours.smallest.memory / vela.smallest.memory,
-        ours.smallest.cycles / vela.smallest.cycles,
-        ours.fastest.cycles / vela.fastest.cycles,
-        ours.fastest.flash / vela.fastest.flash,
-    )
-
-
-def _details(results: dict[str, tuple[Ends, Ends]], target: Target) -> Table:
+def _means(found: Sequence[Compared], target: Target) -> Table:
     table = Table(
-        f"Back end on {target.name}",
-        "no model over 2% worse than Vela in smallest arena, or in arena, cycles or flash at the fastest; "
-        "under 3 s for a Tiny model and 20 s for MobileNetV2",
-        [
-            "Model",
-            "Compiler",
-            "Smallest: arena",
-            "cycles",
-            "operations",
-            "Fastest: arena",
-            "cycles",
-            "flash",
-            "operations",
-            "Seconds",
-        ],
+        f"Four convolutional models on {HEADLINE}",
+        "",
+        ["Measure", "npuc / Vela", "Goal"],
+        "Geometric means over the first four models of the next table. Both compilers get the same int8 "
+        "file, and Vela its best of several settings; cycles and flash are in the arena of Vela's fastest "
+        "build. The gain in flash is nearly all the wake-word model's dead channels, and with a streamed "
+        "input Vela still holds the whole frame.",
     )
-    for model, (ours, vela) in results.items():
-        pruned = _ends(vela_sweep(write_tflite(npuc_graph(source(model), target)), target))
-        smallest, _, *fastest = _ratios(ours, vela)
-        seconds = max(figures.seconds for figures in ours)
-        worst = max(smallest, *fastest, ours.fastest.memory / vela.fastest.memory)
-        met = worst <= NO_WORSE and seconds < (3 if model.startswith("tiny") else 20)
-        table.add(model, "npuc", *_cells(ours), f"{seconds:.1f}", met=met)
-        table.note("", "Vela", *_cells(vela), "")
-        table.note("", "Vela on npuc's graph", *_cells(pruned), "")
+
+    def row(measure: str, ratios: Sequence[float], goal: float | None = None, known: bool = False) -> str:
+        mean = geometric_mean(ratios)
+        add: Callable[..., None] = partial(table.add, met=mean <= goal, known=known) if goal else table.note
+        add(measure, f"{mean:.3f}", f"{goal:.2f}" if goal else "")
+        return f"{mean:.2f}"
+
+    smallest = row("Smallest arena", [x.small.memory / x.their_small.memory for x in found], 0.55, True)
+    row("Smallest arena at any slowdown", [x.others[0].memory / x.their_small.memory for x in found])
+    row("Smallest arena, input streamed", [x.others[1].memory / x.their_small.memory for x in found], 0.46)
+    row("Cycles from int8 files", [x.fast.cycles / x.their_fast.cycles for x in found], 0.76)
+    floats = [
+        native(from_floats(model, target), target, Goal("speed", x.their_fast.arena)).cycles
+        / x.their_fast.cycles
+        for model, x in zip(CONVOLUTIONAL, found, strict=True)
+    ]
+    row("Cycles from float files", floats, 0.70, True)
+    row("Flash", [x.fast.flash / x.their_fast.flash for x in found])
+    other = [_compare(source(model), load_target(WITH_DRAM)) for model in CONVOLUTIONAL]
+    row(f"On {WITH_DRAM}: smallest memory", [x.small.memory / x.their_small.memory for x in other])
+    row(f"On {WITH_DRAM}: cycles", [x.fast.cycles / x.their_fast.cycles for x in other])
+    table.headline("Smallest arena, four convolutional models on a U55", f"{smallest} of Vela's")
     return table
 
 
-def _cells(ends: Ends) -> list[str]:
-    small, fast = ends
-    counts = (
-        small.memory,
-        small.cycles,
-        small.operations,
-        fast.memory,
-        fast.cycles,
-        fast.flash,
-        fast.operations,
+def _models(found: dict[str, Compared]) -> Table:
+    table = Table(
+        f"Each model on {HEADLINE}",
+        "no more arena than Vela's smallest, and in that arena or its fastest no more than 2% above it",
+        ["Model", "Smallest arena", "Cycles", "Flash", "In Vela's smallest", "In Vela's fastest"],
+        "Vela's figures are in brackets, and sizes in bytes. `--goal memory` pays for its arena in cycles "
+        "and commands, so the last two columns compare at equal arena: cycles / flash, each over Vela's.",
     )
-    return [f"{count:,}" for count in counts]
+    for name, x in found.items():
+        ends = (x.in_small, x.their_small), (x.fast, x.their_fast)
+        ratios = [(ours.cycles / theirs.cycles, ours.flash / theirs.flash) for ours, theirs in ends]
+        table.add(
+            name,
+            *(
+                f"{getattr(x.small, key):,} ({getattr(x.their_small, key):,})"
+                for key in ("memory", "cycles", "flash")
+            ),
+            *(f"{cycles:.2f} / {flash:.2f}" for cycles, flash in ratios),
+            met=x.small.memory <= x.their_small.memory and max(map(max, ratios)) <= 1.02,
+        )
+    return table
+
+
+def _large_models(target: Target) -> Table:
+    table = Table(
+        f"A transformer and a segmenter on {HEADLINE}",
+        "",
+        ["Model", "Million cycles", "Goal", "Vela", "Operators that Vela leaves to the CPU"],
+        "Both compilers get the same 8-bit graph, and npuc runs all of it on the NPU. Vela's cycles leave "
+        "out what the CPU does.",
+    )
+    deeplab = (corpus() / "seg_deeplabv3_uint8/model_uint8.tflite").read_bytes()
+    cases = (
+        ("DINOv2-S, two blocks, int8", from_floats("vit_dinov2_small_2blocks", target), 30),
+        ("DeepLabV3", npuc_graph(deeplab, target), 55),
+    )
+    for name, graph, goal in cases:
+        code = VelaGenerator().generate(graph, target, Goal("speed"))
+        ours = native(graph, target, Goal("speed")).cycles / 1e6
+        theirs = figures_of(link(code.placed, target.accelerator).program, target).cycles / 1e6
+        table.add(name, f"{ours:.1f}", goal, f"{theirs:.1f}", len(code.on_cpu), met=ours <= goal)
+        if not table.headlines:
+            table.headline(f"{name}, on a U55", f"{ours:.0f} million cycles, estimated (Vela: {theirs:.0f})")
+    return table

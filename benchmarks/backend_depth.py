@@ -11,26 +11,25 @@ from npuc.ir import Builder, DType, Graph, Node, Quant, TensorType
 from npuc.ops import Add, Conv, Window
 from npuc.targets import load_target
 
-# Even the shortest is well over the longest cascade, which the first layers of any network have fewer of.
-BLOCKS = (10, 20, 40, 100)
-MOST_GROWTH = 1.5
+# Of three layers each.
+FEW_BLOCKS, MANY_BLOCKS = 17, 170
+MOST_GROWTH = 11
+RUNS = 3
 
 
 def run() -> Iterator[Table]:
     table = Table(
-        "Back end time against depth",
-        f"time per layer within {MOST_GROWTH} times that at {3 * BLOCKS[0]} layers",
-        ["Layers", "Seconds", "Milliseconds a layer"],
+        "The back end against depth",
+        f"at most {MOST_GROWTH} times as long for ten times the layers",
+        ["Measure", f"{3 * FEW_BLOCKS} layers", f"{3 * MANY_BLOCKS} layers", "Ratio"],
+        f"A residual network is scheduled for the smallest arena; the best of {RUNS} runs counts.",
     )
     target = load_target("ethos-u55-128")
-    pace = {3 * n: native(_residual_network(n), target, Goal("memory")).seconds / (3 * n) for n in BLOCKS}
-    for layers, seconds in pace.items():
-        table.add(
-            layers,
-            f"{layers * seconds:.1f}",
-            f"{1000 * seconds:.0f}",
-            met=seconds <= MOST_GROWTH * pace[3 * BLOCKS[0]],
-        )
+    few, many = (
+        min(native(_residual_network(blocks), target, Goal("memory")).seconds for _ in range(RUNS))
+        for blocks in (FEW_BLOCKS, MANY_BLOCKS)
+    )
+    table.add("CPU seconds", f"{few:.1f}", f"{many:.1f}", f"{many / few:.1f}", met=many <= MOST_GROWTH * few)
     yield table
 
 

@@ -59,14 +59,24 @@ FVP = {
 
 def run() -> Iterator[Table]:
     table = Table(
-        "Cost model: estimate / measured on the FVP, with Vela's own estimate in brackets",
+        "Estimated over measured cycles",
         f"within {TOLERANCE:.0%}",
-        ["Model", *NPUS],
+        ["Model", *(name.removeprefix("ethos-") for name in NPUS)],
+        "The measurements are one public study's, of Vela 5.0's streams on Arm's Corstone-300 FVP. npuc "
+        "prices the installed Vela's streams, and Vela's own estimate is in brackets. Two of the model's "
+        "rules were chosen with the U65 cells of RNNoise and MobileNetV2 in view, and nothing was fitted to "
+        "the others. Our MobileNetV2 has other weights, so its measurements are scaled by Vela's two "
+        "estimates.",
     )
-    for model, measured in FVP.items():
-        cells = [ratios(measured, name) for name in NPUS]
+    found = {model: [ratios(measured, name) for name in NPUS] for model, measured in FVP.items()}
+    for model, cells in found.items():
         met = all(abs(ours - 1) <= TOLERANCE for ours, _ in cells)
         table.add(model, *(f"{ours:.2f} ({velas:.2f})" for ours, velas in cells), met=met)
+    ours, velas = zip(*(cell for cells in found.values() for cell in cells), strict=True)
+    table.headline(
+        f"Estimated cycles over {len(ours)} that others measured on Arm's FVP",
+        f"{min(ours):.2f} to {max(ours):.2f} (Vela's estimates: {min(velas):.2f} to {max(velas):.2f})",
+    )
     yield table
 
 

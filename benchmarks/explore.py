@@ -14,7 +14,10 @@ CASES = (("tiny_kws_dscnn", "model_float.onnx"), ("tiny_vww_mobilenetv1", "model
 
 def run() -> Iterator[Table]:
     table = Table(
-        "Exploring", f"at most {MOST_COMPILES} compiles", ["Model", "Compile, CPU s", "Explore", "Ratio"]
+        "Exploring",
+        f"at most {MOST_COMPILES} compiles",
+        ["Model", "Compile", "Explore", "Ratio"],
+        "CPU seconds of `npuc compile` and `npuc explore` with the same data, and no saved schedules.",
     )
     for name, file in CASES:
         folder = corpus() / name
