@@ -27,7 +27,8 @@ class Place(NamedTuple):
     # For a rolling buffer, how many rows it holds. Row y of the tensor is at y modulo that.
     ring: int | None = None
     offset: int = 0
-    # For a rolling buffer in bricks that holds one slice of channels at a time, how many those are.
+    # For a rolling buffer that holds one patch at a time: its columns and, if only some, its channels.
+    columns: int | None = None
     channels: int | None = None
 
 
@@ -41,14 +42,14 @@ def stored_bytes(storage: Storage, place: Place) -> int:
 
 
 def _line(storage: Storage, place: Place) -> int:
-    if place.channels:
-        return storage.shape.width * place.channels * storage.element_size
-    return row_bytes(storage, place.bricks)
+    _, width, depth = storage.shape
+    depth = place.channels or (round_up(depth, BRICK) if place.bricks else depth)
+    return (place.columns or width) * depth * storage.element_size
 
 
 def feature_map(view: View, place: Place, rows: range, columns: int, channels: range) -> FeatureMap:
     storage, size = view.storage, view.element.size
-    line, height = _line(storage, place), len(rows)
+    line, height, width = _line(storage, place), len(rows), place.columns or storage.shape.width
     if (corner := view.corner) is None:
         stride_y, stride_x = view.strides[0] * size, view.strides[1] * size
         # A stride that is never taken gets a usual value, whatever the view has.
@@ -60,7 +61,7 @@ def feature_map(view: View, place: Place, rows: range, columns: int, channels: r
     else:
         stride_y, stride_x = line, (BRICK if place.bricks else storage.shape.depth) * size
         first, channel = corner.height + rows.start, corner.depth + (0 if place.channels else channels.start)
-        within = corner.width * stride_x + channel * size * (storage.shape.width if place.bricks else 1)
+        within = corner.width * stride_x + channel * size * (width if place.bricks else 1)
     if place.ring:
         first %= place.ring
     above = min(height, place.ring - first) if place.ring else height
@@ -75,7 +76,7 @@ def feature_map(view: View, place: Place, rows: range, columns: int, channels: r
         columns,
         stride_y,
         stride_x,
-        BRICK * size * storage.shape.width if place.bricks else size,
+        BRICK * size * width if place.bricks else size,
         place.bricks,
         view.zero_point,
     )

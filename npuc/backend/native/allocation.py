@@ -1,6 +1,7 @@
 """Gives every tensor and weight buffer of a sequence an address, from the lifetimes of its rows."""
 
 from bisect import bisect_right
+from collections import defaultdict
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
@@ -49,6 +50,7 @@ class Allocator:
         """`upper` holds the tensors that were meant to lie above the one whose rows they share."""
         self.sequenced, self.work, self.upper = sequenced, work, upper
         self.rows, self.network = _row_lifetimes(network, sequenced), network
+        self.patches = _patch_lifetimes(sequenced)
 
     def reserve_for_copies(self, capacity: int, pace: float) -> None:
         """Keeps each weight buffer free from when its copy should start, as far as `capacity` bytes allow.
@@ -74,7 +76,7 @@ class Allocator:
     def _shapes(self, region: Region) -> dict[Item, Stairs]:
         layout = self.sequenced.layout
         shapes: dict[Item, Stairs] = {
-            storage: _stairs(storage, layout[storage], rows)
+            storage: self.patches.get(storage) or _stairs(storage, layout[storage], rows)
             for storage, rows in self.rows.items()
             if layout[storage].region == region
         }
@@ -185,6 +187,21 @@ def _row_lifetimes(network: Network, sequenced: Sequenced) -> dict[Storage, Arra
     for storage in network.outputs:
         touch(storage, len(sequenced.tasks) + _START)
     return lifetimes
+
+
+def _patch_lifetimes(sequenced: Sequenced) -> dict[Storage, Stairs]:
+    """A patch is done with once it has been read, so its room is free until the next is written."""
+    layout, spans = sequenced.layout, defaultdict[Storage, list[list[int]]](list)
+    is_filling: dict[Storage, bool] = {}
+    for time, task in enumerate(sequenced.tasks, _START):
+        for storage in (x for x in (*task.step.reads, *task.step.writes) if layout[x].columns):
+            own = spans[storage]
+            if not own or (
+                storage in task.step.writes and not is_filling[storage] and own[-1][LAST] < time - 1
+            ):
+                own.append([0, stored_bytes(storage, layout[storage]), time, time])
+            own[-1][LAST], is_filling[storage] = time, storage in task.step.writes
+    return {storage: Stairs(parts[0][HIGH], np.array(parts)) for storage, parts in spans.items()}
 
 
 def _stairs(storage: Storage, place: Place, rows: Array) -> Stairs:

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 from itertools import accumulate, groupby, pairwise
 from typing import NamedTuple
 
@@ -11,7 +12,7 @@ from npuc.backend.native import stripes
 from npuc.backend.native.addressing import Place, row_bytes, stored_bytes
 from npuc.backend.native.layers import Layer
 from npuc.backend.native.layout import Layout, working_region
-from npuc.backend.native.stripes import NO_PAIRS, Pairs
+from npuc.backend.native.patches import NO_PAIRS, Pairs
 from npuc.backend.native.tensors import Storage
 from npuc.backend.native.tuning import Tuner, setting
 from npuc.backend.native.usage import may_overwrite
@@ -26,6 +27,10 @@ _TURN_BYTES = 56
 _WORTH_PAIRING = 0.95
 # They are tried with slices of these multiples of the least, and with so many of the lowest stripes.
 _SLICE_STEPS, _PAIRED_HEIGHTS = (1, 3), 3
+# Where a group sets the peak, so many of its lowest stripes get a closer look.
+_FINER_HEIGHTS = 3
+# The most tiles of columns that are tried there, and the fewest columns in one.
+_MOST_TILES, _NARROWEST_TILE = 4, 4
 # The cycles of taking in a streamed input whole, and its bytes when shorter groups are compared.
 _NEVER = 2**40
 # The most operations that a group is cut into, unless its layers leave no choice.
@@ -95,6 +100,7 @@ class Options:
         # For each step, how many in a row have its weights.
         self._sharers = [len(run) for run in runs for _ in run]
         self._paired = {i for i in range(len(self._steps)) if walker.can_pair(i) and not {i, i + 1} & shared}
+        self.finer = cache(self._finer)
         self._singles = [self._single(start) for start in range(len(self._steps))]
         # The least memory in which each stretch of steps can run, however it is grouped.
         self._least: dict[tuple[int, int], int] = {}
@@ -125,6 +131,60 @@ class Options:
             chosen.append(min(quick, key=lambda o: o.memory))
         ahead = [*(o.first_copy for o in chosen[1:]), 0]
         return max([self.floor, *(o.memory + size for o, size in zip(chosen, ahead, strict=False))])
+
+    def _finer(self, start: int, end: int) -> list[Option]:
+        """Ways to run these steps in the least memory, which are too dear to list for every group."""
+        layers = self.walker.layers(start, end)
+        if end - start < 2:
+            return []
+        counts = _stripe_rows(layers[-1].rows, end - start)
+        options = [o for rows in counts[:_FINER_HEIGHTS] for o in self._striped(start, end, rows, NO_PAIRS)]
+        options = [*filter(None, map(self._tightened, options))]
+        pairs = self.walker.chained(start, end, self._paired, self.tuner.slice_step)
+        is_shared = any(layers[i + 1] in self.tuner.leaders for i in pairs.joined)
+        if pairs.positions and not is_shared and counts[0] < layers[-1].rows:
+            narrowest = min(layers[chain[-1]].output.shape[1] for chain in pairs.chains)
+            operations = len(self.walker.walk(start, end, counts[0], pairs).stripes)
+            most = min(narrowest // _NARROWEST_TILE, _MOST_STRIPES // operations, _MOST_TILES)
+            for tiles in range(1, most + 1):
+                options += self._striped(start, end, counts[0], pairs._replace(tiles=tiles))
+        return _undominated(options)
+
+    def _tightened(self, option: Option) -> Option | None:
+        """With less memory, if it has more use for the rows that its input is done with."""
+        if not option.overlap:
+            return None
+        (old, new), group = option.overlap, option.group
+        walk, last = (
+            self.walker.walk(group.start, group.end, group.rows),
+            self.walker.layers(group.start, group.end)[-1],
+        )
+        reads, writes = walk.touches[old], walk.touches[new]
+        old_row, new_row = (row_bytes(s, self.layout[s].bricks) for s in (old, new))
+        if last.output.storage is new and old in may_overwrite(last) and self.layout[old] == self.layout[new]:
+            times = {write.time for write in writes}
+            if (
+                stripes.lead([read for read in reads if read.time not in times], old_row, writes, new_row)
+                <= 0
+            ):
+                return option._replace(
+                    memory=option.memory - self.size(new), saving=0, overlap=None, in_place=True
+                )
+        if not walk.rings:
+            return None
+        # The rolling buffer that is the last to come into use lies ahead of the output.
+        late = max(walk.rings, key=lambda ring: walk.touches[ring][0].time)
+        size, first = self.size(late, walk), stripes.Touch(walk.touches[late][0].time, 0, 0, True)
+        lead = aligned(
+            size
+            + stripes.lead(reads, old_row, [first, *(w for w in writes if w.time >= first.time)], new_row)
+        )
+        saving = self.size(old) + self.size(new) + size - max(lead + self.size(old), size + self.size(new))
+        return (
+            option._replace(saving=saving)
+            if saving > option.saving and writes[0].time >= first.time
+            else None
+        )
 
     def _single(self, start: int) -> list[Option]:
         """The ways to run one step."""
@@ -208,7 +268,15 @@ class Options:
 
     def _memory(self, start: int, end: int, walk: Walk | None = None) -> int:
         made = {s for step in self._steps[start:end] for s in step.writes if self._usage[s].first >= start}
-        return self._carried[start] + sum(self.size(storage, walk) for storage in made)
+        memory = self._carried[start] + sum(self.size(storage, walk) for storage in made)
+        if not (walk and walk.patches):
+            return memory
+        # One chain runs at a time, so all have the same room for their patches.
+        patches = [
+            sum(self.size(self._steps[start + i].writes[0], walk) for i in chain[:-1])
+            for chain in walk.pairs.chains
+        ]
+        return memory - sum(patches) + max(patches)
 
     def _whole(self, start: int, layer: Layer) -> list[Option]:
         memory, output = self._memory(start, start + 1), layer.output.storage
@@ -266,7 +334,7 @@ class Options:
             return
         memory, (saving, overlap) = self._memory(start, end, walk), self._overlap(start, end, walk)
         direct, buffered = (
-            self._layer_costs(layers, stripes.heights(layers, rows, pairs), walk, region)
+            self._layer_costs(walk.widest, stripes.heights(layers, rows, pairs), walk, region)
             for region in (Region.CONSTANTS, self.work)
         )
         turns = sum(a.layer != b.layer for a, b in pairwise(walk.stripes))
@@ -308,7 +376,7 @@ class Options:
     ) -> list["_LayerCost"]:
         tuner, costs = self.tuner, []
         counts = [Counter[tuple[int, int]]() for _ in layers]
-        for i, start, end, channels in walk.stripes:
+        for i, start, end, channels, _ in walk.stripes:
             counts[i][end - start, channels[1] if channels else layers[i].output.shape[2]] += 1
         for layer, height, shapes in zip(layers, heights, counts, strict=True):
             places = {x.storage: self.place(x.storage, walk) for x in (*layer.inputs, layer.output)}
@@ -330,7 +398,7 @@ class Options:
             return 0, None
         old, new = max(spent, key=self.size), max(made, key=self.size)
         old_row, new_row = (row_bytes(s, self.layout[s].bricks) for s in (old, new))
-        lead = aligned(stripes.lead(walk.touches[old], old_row, walk.touches[new], new_row))
+        lead = aligned(max(stripes.lead(walk.touches[old], old_row, walk.touches[new], new_row), 0))
         return max(self.size(old) + self.size(new) - max(lead + self.size(old), self.size(new)), 0), (
             old,
             new,

@@ -5,6 +5,8 @@ position keeps a front of states that trade cycles against bytes fetched ahead.
 """
 
 import math
+from collections.abc import Sequence
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +18,8 @@ from npuc.ir import Array
 _CYCLES_PER_OVERHEAD_BYTE = 1.0
 # A front holds the state that is best if this share of what was fetched turns out to be of use.
 _USES = np.array([0.001, 0.3, 0.65, 1.0])
+# A group that needs this share of a plan's memory is likely to set it next.
+_NEAR_THE_PEAK = 0.9
 _COLUMNS = (
     "memory",
     "saving",
@@ -76,10 +80,11 @@ class _Ending:
 
 
 class Planner:
-    def __init__(self, options: Options) -> None:
+    def __init__(self, options: Options, more: Sequence[Option] = ()) -> None:
+        self._options, self._more = options, more
         self._pace, self.layer_by_layer = options.cycles_per_byte, options.layer_by_layer()
         by_end: list[list[Option]] = [[] for _ in options.starting_at]
-        for option in (option for choices in options.starting_at for option in choices):
+        for option in chain(*options.starting_at, more):
             by_end[option.group.end - 1].append(option)
         self._endings = list(map(_Ending, by_end))
         least = np.full(len(by_end) + 1, float(options.floor))
@@ -91,6 +96,14 @@ class Planner:
             max(o.copied for o in ending if o.group.start == i) for i, ending in enumerate(by_end)
         )
         self.ample = max((o.memory for ending in by_end for o in ending), default=0) + weights + options.floor
+
+    def refined(self, plan: Plan) -> "Planner":
+        """With finer options for the groups that set this plan's memory. Itself, if there are no new ones."""
+        peaks = (o.group for o in plan.options if o.memory - o.saving > _NEAR_THE_PEAK * plan.need)
+        more = [
+            x for group in peaks for x in self._options.finer(group.start, group.end) if x not in self._more
+        ]
+        return Planner(self._options, [*self._more, *more]) if more else self
 
     def plan(self, memory: int, grain: float = 0.0, caps: Caps = ()) -> Plan | None:
         """None if no sequence fits."""

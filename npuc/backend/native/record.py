@@ -50,6 +50,6 @@ def _buffer(schedule: Schedule, region: Region, item: Item, owners: Sequence[Nod
         return BufferRecord(owner.label, "weights", 0, (schedule.weights[item],))
     place = sequenced.layout[item]
     padding = (row_bytes(item, place.bricks) - row_bytes(item, False)) * (place.ring or item.shape.height)
-    padding *= not place.channels
+    padding *= not place.columns
     parts = schedule.allocated.regions[region].rectangles(item).tolist()
     return BufferRecord(item.name, "ring" if place.ring else "tensor", padding, tuple(map(tuple, parts)))

@@ -31,6 +31,8 @@ _LADDER = 0.85
 # Unless it may be of any slowness, the smallest arena adds only this share to the flash in commands, or so
 # many bytes if that is more.
 _MORE_FLASH, _MORE_FLASH_BYTES = 0.25, 32 * 1024
+# It is compared with arenas of these sizes, which may take far fewer commands.
+_ROOMIER = (1.01, 1.02, 1.04, 1.07)
 # How many of the groups around a buffer that sticks out are tried with less memory.
 _REPAIR_SITES = 3
 
@@ -60,7 +62,7 @@ def planners_for(scheduler: Scheduler, effort: Effort) -> list[Planner]:
 class Search:
     def __init__(self, scheduler: Scheduler, planners: list[Planner], goal: Goal) -> None:
         self.scheduler, self.goal, self.effort = scheduler, goal, EFFORTS[goal.effort]
-        self.planners = planners
+        self.planners = list(planners)
         self.ample = max(planner.ample for planner in self.planners)
         limits = [size for size in (goal.sram, scheduler.tuner.target.fast_bytes) if size is not None]
         self.limit = min([*limits, self.ample]) // ALIGNMENT * ALIGNMENT
@@ -82,6 +84,9 @@ class Search:
             self._try_fast(self.limit)
         if not self._fitting():
             self._try_small(None)
+            if self._fitting() and self.goal.aim != "memory":
+                # The planners now have finer options, with which more than the smallest may fit.
+                self._try_fast(self.limit)
         fitting = self._fitting()
         if not fitting:
             fast_bytes = self.scheduler.tuner.target.fast_bytes or 0
@@ -91,7 +96,18 @@ class Search:
         if self.goal.aim != "memory":
             fewest = min(schedule.cycles for schedule in fitting)
             fitting = [schedule for schedule in fitting if schedule.cycles <= fewest * _SAME_SPEED]
+        elif self.goal.max_slowdown:
+            return min(fitting, key=lambda s: (_footprint(s.memory, s.flash), s.cycles))
         return min(fitting, key=lambda schedule: (schedule.memory, schedule.cycles))
+
+    def _smallest(self, layout: int, best: Plan, cycles: float, commands: float) -> Plan:
+        """Takes up finer options wherever the peak is, for as long as that lowers it."""
+        small = self.planners[layout].smallest(best, cycles, commands)
+        while (planner := self.planners[layout].refined(small)) is not self.planners[layout]:
+            self.planners[layout], before = planner, small.need
+            if (small := planner.smallest(small, cycles, commands)).need >= before:
+                break
+        return small
 
     def _balanced(self) -> Schedule | None:
         """Within what running layer by layer would take, the arena whose bytes still pay for themselves."""
@@ -166,9 +182,11 @@ class Search:
             if best.cycles <= allowed:
                 planner = self.planners[layout]
                 more = max(_MORE_FLASH * (planner.weights + best.overhead), _MORE_FLASH_BYTES)
-                small = planner.smallest(best, allowed, best.overhead + more if slowdown else math.inf)
+                small = self._smallest(layout, best, allowed, best.overhead + more if slowdown else math.inf)
+                if slowdown:
+                    small = _worth_its_commands(self.planners[layout], small)
                 for share in self.effort.shares:
-                    found = planner.plan(int(small.memory / share))
+                    found = self.planners[layout].plan(int(small.memory / share))
                     # Beside dedicated SRAM, a plan that takes more of that may take less in all.
                     if found and (self.scheduler.tuner.target.fast or not self._fitting(found.need - 1)):
                         self._build(layout, found, found.memory)
@@ -216,6 +234,18 @@ class Search:
         is_beaten = self.goal.aim == "memory" and any(s.memory < least for s in self._fitting())
         if allocated.recipe not in self._built and not is_beaten:
             self._built[allocated.recipe] = self.scheduler.finish(allocated)
+
+
+def _worth_its_commands(planner: Planner, small: Plan) -> Plan:
+    """The last hundredths of the arena can take a great many."""
+    plans = [small, *filter(None, (planner.plan(int(small.memory * more)) for more in _ROOMIER))]
+    best = min(plans, key=lambda plan: _footprint(plan.need, planner.weights + plan.overhead))
+    return best._replace(memory=max(best.need, small.memory))
+
+
+def _footprint(memory: int, flash: int) -> float:
+    """A hundredth less memory is worth a hundredth more flash, and any flash where there is little."""
+    return memory * max(flash, _MORE_FLASH_BYTES / _MORE_FLASH)
 
 
 def _weighed(cycles: float, memory: int) -> float:

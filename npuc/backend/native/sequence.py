@@ -76,8 +76,9 @@ def _add_group(result: Sequenced, group: Group, upwards: bool, walker: Walker, t
         result.layout[storage] = walk.place(storage, result.layout[storage], work)
     buffers: dict[tuple[int, int], WeightBuffer] = {}
     order = walk.stripes if walker.any_wrap else stripes.cut_at_wraps(layers, walk.stripes, walk.rings)
-    for i, start, end, only in order:
-        layer, index = layers[i], group.start + i
+    widest = walk.widest
+    for i, start, end, only, tile in order:
+        layer, index = widest[i], group.start + i
         own = setting(layer, result.layout, work if index in group.buffered else Region.CONSTANTS)
         edges = accumulate(only or (0, *(group.slices or (layer.output.shape[2],))))
         for first, stop in pairwise(edges):
@@ -92,7 +93,17 @@ def _add_group(result: Sequenced, group: Group, upwards: bool, walker: Walker, t
                 buffer.last = time
             price = tuner.price(own, tuning, end - start, len(channels))
             result.tasks.append(
-                Task(layer, index, range(start, end), channels, tuning, price, blob, buffer, scales)
+                Task(
+                    walk.tiles[i][tile],
+                    index,
+                    range(start, end),
+                    channels,
+                    tuning,
+                    price,
+                    blob,
+                    buffer,
+                    scales,
+                )
             )
 
 

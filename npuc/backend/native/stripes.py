@@ -6,6 +6,7 @@ from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 from npuc.backend.native.layers import Layer
+from npuc.backend.native.patches import Pairs
 from npuc.backend.native.tensors import Storage, View
 
 
@@ -16,20 +17,8 @@ class Stripe(NamedTuple):
     end: int
     # Its first channel and their number, if it has only some.
     channels: tuple[int, int] | None = None
-
-
-class Pairs(NamedTuple):
-    """Convolutions that run with the depthwise layer after them, a slice of channels at a time.
-
-    Only one slice of one stripe then exists between the two. Rows that stripes share are computed again.
-    """
-
-    # Of the convolutions, among the layers that run together.
-    positions: tuple[int, ...] = ()
-    channels: int = 0
-
-
-NO_PAIRS = Pairs()
+    # Which tile of columns it is, for a layer that is cut into several.
+    tile: int = 0
 
 
 class Touch(NamedTuple):
@@ -44,7 +33,7 @@ class Touch(NamedTuple):
 def heights(layers: Sequence[Layer], rows: int, pairs: Pairs) -> list[int]:
     """The tallest stripe of each layer, when that of the last has `rows`."""
     tallest = [1 if layer.row_by_row else -(-layer.rows * rows // layers[-1].rows) for layer in layers]
-    for i in pairs.positions:
+    for i in (*pairs.joined, *pairs.positions):
         kernel = layers[i + 1].kernel
         tallest[i] = min((tallest[i + 1] - 1) * kernel.stride_y + kernel.height, layers[i].rows)
     return tallest
@@ -59,6 +48,12 @@ def interleave(
         [(x, j) for x in layer.inputs for j in range(i) if layers[j].output.storage is x.storage]
         for i, layer in enumerate(layers)
     ]
+    depths: list[int] = []
+    for own in feeds:
+        # A shortcut goes first, so that it is done with the rows that it shares with a longer branch.
+        own.sort(key=lambda feed: depths[feed[1]])
+        depths.append(1 + max((depths[j] for _, j in own), default=0))
+    chains = {chain[-1]: chain for chain in pairs.chains}
     stripes: list[Stripe] = []
 
     def produce(i: int, count: int) -> None:
@@ -67,16 +62,28 @@ def interleave(
             # The odd rows come first, so that every later stripe is a whole one.
             reached = done[i] + (count - done[i] - 1) % tallest[i] + 1
             start, end = (layer.rows - reached, layer.rows - done[i]) if upwards else (done[i], reached)
-            if i - 1 in pairs.positions:
-                read, depth = layer.input_rows(layer.inputs[0], start, end), layer.output.shape[2]
-                feed(i - 1, *read)
-                for first in range(0, depth, pairs.channels):
-                    channels = first, min(pairs.channels, depth - first)
-                    stripes.extend((Stripe(i - 1, *read, channels), Stripe(i, start, end, channels)))
+            if i in chains:
+                run_chain(chains[i], start, end)
             else:
                 feed(i, start, end)
                 stripes.append(Stripe(i, start, end))
             done[i] = reached
+
+    def run_chain(chain: range, start: int, end: int) -> None:
+        """A third layer has the rows of the second."""
+        first, second, *third = chain
+        read, depth = (
+            layers[second].input_rows(layers[second].inputs[0], start, end),
+            layers[first].output.shape[2],
+        )
+        feed(first, *read)
+        for tile in range(pairs.tiles):
+            for channel in range(0, depth, pairs.channels):
+                channels = channel, min(pairs.channels, depth - channel)
+                stripes.extend(
+                    (Stripe(first, *read, channels, tile), Stripe(second, start, end, channels, tile))
+                )
+            stripes.extend(Stripe(i, start, end, tile=tile) for i in third)
 
     def feed(i: int, start: int, end: int) -> None:
         for x, j in feeds[i]:
@@ -104,7 +111,7 @@ def _rows_needed(written: View, read: View, start: int, end: int, upwards: bool)
 
 def touches(layers: Sequence[Layer], stripes: Sequence[Stripe]) -> dict[Storage, list[Touch]]:
     found: dict[Storage, list[Touch]] = defaultdict(list)
-    for time, (i, start, end, _) in enumerate(stripes):
+    for time, (i, start, end, _, _) in enumerate(stripes):
         layer = layers[i]
         for x in layer.inputs:
             if x.storage.data is None:
@@ -128,7 +135,7 @@ def cut_at_wraps(
 ) -> list[Stripe]:
     """So that no output, and no second input, wraps round its rolling buffer within an operation."""
     pieces = []
-    for i, start, end, _ in stripes:
+    for i, start, end, _, _ in stripes:
         views = (layers[i].output, *layers[i].inputs[1:])
         rolling = [(x.corner.height, rings[x.storage]) for x in views if x.corner and x.storage in rings]
         cuts = [y for y in range(start + 1, end) if any((top + y) % rows == 0 for top, rows in rolling)]
@@ -137,12 +144,15 @@ def cut_at_wraps(
 
 
 def lead(reads: Sequence[Touch], read_row: int, writes: Sequence[Touch], written_row: int) -> int:
-    """By how many bytes an input has to start above an output, for the output to grow into its dead rows."""
-    ahead, oldest, pending = 0, None, list(reads)
+    """By how many bytes an input has to start above an output, for the output to grow into its dead rows.
+
+    Less than none, if it could start below.
+    """
+    leads, oldest, pending = [], None, list(reads)
     for write in reversed(writes):
         while pending and pending[-1].time >= write.time:
             start = pending.pop().start
             oldest = start if oldest is None else min(oldest, start)
         if oldest is not None:
-            ahead = max(ahead, write.end * written_row - oldest * read_row)
-    return ahead
+            leads.append(write.end * written_row - oldest * read_row)
+    return max(leads, default=0)

@@ -71,6 +71,25 @@ def test_buffers_roll_through_a_residual_branch():
     assert sum(op.kind is Kind.ADD for op in built.computes) > 1
 
 
+def test_a_residual_sum_lies_on_its_shortcut():
+    m = Maker()
+    x = m.input((1, 32, 16, 16))
+    graph = m.exactly(m.add(ops.Add(), x, m.convolved(m.convolved(x, 16), 16)))
+    row = 16 * 16
+    # Three rows between the convolutions, and one before the sum.
+    assert confirmed(on_npu(graph, **SMALLEST)).program.arena_bytes == x.type.bytes + 4 * row
+
+
+def test_a_late_buffer_lies_in_rows_that_are_done_with():
+    m, halving = Maker(), ops.Window((3, 3), (2, 2), pads=(0, 0, 1, 1))
+    x = m.input((1, 32, 16, 16))
+    branch = m.convolved(m.convolved(x, 32, halving), 32)
+    graph = m.exactly(m.add(ops.Add(), branch, m.convolved(x, 32, ops.Window(strides=(2, 2)))))
+    row = 8 * 32
+    # Three rows between the convolutions, and one of the shortcut. The branch's result needs no more.
+    assert confirmed(on_npu(graph, **SMALLEST)).program.arena_bytes <= x.type.bytes + 4 * row
+
+
 @cache
 def chain():
     m = Maker()
