@@ -45,6 +45,7 @@ def _thrifty(operations: Sequence[Compute | Dma], large_tiles: bool) -> Iterator
 
 def _following(fm: FeatureMap, before: FeatureMap, tallest: int, widest: int) -> FeatureMap:
     height, wraps = fm.shape.height, fm.height0 < fm.shape.height
+    is_roomy = before.stride_x >= fm.stride_x and before.stride_x % fm.element.size == 0
     return replace(
         fm,
         bases=fm.bases if wraps else (fm.bases[0], 0, before.bases[2] // ALIGNMENT * ALIGNMENT, 0),
@@ -52,4 +53,5 @@ def _following(fm: FeatureMap, before: FeatureMap, tallest: int, widest: int) ->
         height1=tallest,
         width0=widest,
         stride_y=before.stride_y if height == 1 and before.stride_y % ALIGNMENT == 0 else fm.stride_y,
+        stride_x=before.stride_x if fm.shape.width == 1 and is_roomy and not fm.bricks else fm.stride_x,
     )
