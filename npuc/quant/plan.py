@@ -5,12 +5,17 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 from npuc.ir import DType, Graph, Node, Quant, TensorType
-from npuc.ops import Convert, Indicator, Operator, Scaling
+from npuc.ops import Add, Conv, Convert, Dense, Indicator, Operator, Scaling, Sub
 from npuc.ops.functions import Function
 from npuc.ops.logic import MASKED, Cast
 from npuc.quant.functions import responsive_range
 from npuc.quant.ranges import Range, Scheme
 from npuc.quant.steps import ranges_of_steps
+
+# The fewest elements of a sum whose scales are worth adjusting, and the largest integer in their ratio.
+_LONG_SUM, _LARGEST_TERM = 1024, 255
+# That costs at most 0.04 dB of one tensor, and usually a hundredth of it.
+_MOST_WIDENING = 1.005
 
 
 def plan_encodings(
@@ -35,7 +40,28 @@ def plan_encodings(
             plan[node] = scheme.encoding(responsive_range(user.op, spans[node], plan[user]))
         elif node in spans:
             plan[node] = scheme.encoding(spans[node])
-    return plan
+    return plan | dict(filter(None, (_in_whole_ratio(graph, node, plan) for node in graph.nodes)))
+
+
+def _in_whole_ratio(
+    graph: Graph, node: Node, plan: Mapping[Node, TensorType]
+) -> tuple[Node, TensorType] | None:
+    """The branch of a residual sum, with a scale whose ratio to the shortcut's is one of small integers.
+
+    An NPU can then add the two with a convolution, exactly and in less time.
+    """
+    if not isinstance(node.op, Add | Sub) or node.type.size < _LONG_SUM or node.inputs[0] is node.inputs[1]:
+        return None
+    if not all(x in plan and plan[x].dtype is DType.INT8 and x.shape == node.shape for x in node.inputs):
+        return None
+    for branch, shortcut in (node.inputs, node.inputs[::-1]):
+        if isinstance(branch.op, Conv | Dense) and graph.only_user(branch) is node:
+            own, other = plan[branch], plan[shortcut].scale
+            fractions = ((math.ceil(own.scale / other * q), q) for q in range(1, _LARGEST_TERM + 1))
+            scale = other * min((p / q for p, q in fractions if p <= _LARGEST_TERM), default=math.inf)
+            if scale <= _MOST_WIDENING * own.scale:
+                return branch, replace(own, quant=Quant.of(scale, own.zero_point))
+    return None
 
 
 def _spans(graph: Graph, ranges: Mapping[str, Range]) -> dict[Node, Range]:

@@ -98,6 +98,11 @@ def operation(
         weights = tuple(Span(places[x.storage].region, places[x.storage].offset, x.size) for x in streams)
     inputs = iter([_input(layer, x, places[x.storage], rows, channels) for x in maps])
     ofm = feature_map(layer.output, places[layer.output.storage], rows, layer.output.shape[1], channels)
+    if layer.stacked:
+        return replace(
+            _member(layer, [_one_above_the_other(*inputs)], ofm, rows, variant, weights, scales),
+            padding=Padding(),
+        )
     if not layer.chain:
         return _member(layer, list(inputs), ofm, rows, variant, weights, scales)
     members: list[Compute] = []
@@ -111,6 +116,11 @@ def operation(
         else:
             members.append(_member(member, own, result, rows, variant, weights, scales))
     return replace(members[0], chained=tuple(members[1:]))
+
+
+def _one_above_the_other(upper: FeatureMap, lower: FeatureMap) -> FeatureMap:
+    shape = upper.shape._replace(height=upper.shape.height + lower.shape.height)
+    return replace(upper, shape=shape, bases=(upper.bases[0], 0, lower.bases[0], 0))
 
 
 def _link(number: int, view: View, shape: Box) -> FeatureMap:

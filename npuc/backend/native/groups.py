@@ -13,6 +13,7 @@ from npuc.backend.native.addressing import Place, row_bytes, stored_bytes
 from npuc.backend.native.layers import Layer
 from npuc.backend.native.layout import Layout, working_region
 from npuc.backend.native.patches import NO_PAIRS, Pairs
+from npuc.backend.native.stacking import can_stack
 from npuc.backend.native.tensors import Storage
 from npuc.backend.native.tuning import Tuner, setting
 from npuc.backend.native.usage import may_overwrite
@@ -54,6 +55,8 @@ class Group:
     # A single layer can instead be cut into slices of these numbers of channels, each with its own weights.
     slices: tuple[int, ...] = ()
     pairs: Pairs = NO_PAIRS
+    # Whether a single sum runs as a convolution.
+    stacked: bool = False
 
 
 class Option(NamedTuple):
@@ -123,7 +126,7 @@ class Options:
         That is how Vela runs a model by default, with the next layer's first weights on their way.
         """
         chosen = []
-        for options in self._singles:
+        for options in ([o for o in single if not o.group.stacked] for single in self._singles):
             cycles = [max(o.cycles, o.flash + o.copied * self.cycles_per_byte) for o in options]
             quick = (
                 o for o, own in zip(options, cycles, strict=True) if own <= _NEARLY_AS_FAST * min(cycles)
@@ -197,7 +200,16 @@ class Options:
             return [
                 Option(Group(start, start + 1, layer.rows), self._memory(start, start + 1), cycles=_NEVER)
             ]
-        return _undominated(self._whole(start, layer))
+        return _undominated([*self._whole(start, layer), *self._stacked(start, layer)])
+
+    def _stacked(self, start: int, layer: Layer) -> Iterator[Option]:
+        """It cannot lie on an operand, as a sum can."""
+        if self.walker.any_wrap and can_stack(layer, self.layout):
+            (conv,), memory = self.walker.stacked(start).widest, self._memory(start, start + 1)
+            for buffered, region in (((), Region.CONSTANTS), ((start,), self.work)):
+                yield self._sliced(
+                    Group(start, start + 1, conv.rows, buffered, stacked=True), conv, memory, region
+                )
 
     def _cuts(self, start: int, longest: int) -> Iterator[Option]:
         """Stripes cost time, so they are kept only where they need less memory than shorter groups do."""

@@ -59,6 +59,10 @@ class Layer(Binary):
     stream_block_depth: int = 0
     # Set on the layer that stands for the firmware, as it hands over the rows of an input.
     arrives: bool = False
+    # For a sum: the two taps of a depthwise convolution that gives the same results.
+    taps: Weights | None = None
+    # Set on that convolution. Its two inputs are the upper and the lower tile of one.
+    stacked: bool = False
     input_scales: tuple[InputScale, ...] = ()
     sampling: tuple[Sampling, ...] = ()
     # The output is as it is stored. Its rows stay its rows, and are never reversed.

@@ -67,18 +67,18 @@ def sequence(
 
 
 def _add_group(result: Sequenced, group: Group, upwards: bool, walker: Walker, tuner: Tuner) -> None:
-    walk, layers = (
-        walker.walk(group.start, group.end, group.rows, group.pairs, upwards),
-        walker.layers(group.start, group.end),
-    )
+    if group.stacked:
+        walk = walker.stacked(group.start)
+    else:
+        walk = walker.walk(group.start, group.end, group.rows, group.pairs, upwards)
+    layers = walk.widest
     work, heights = working_region(tuner.target), stripes.heights(layers, group.rows, group.pairs)
     for storage in walk.rings:
         result.layout[storage] = walk.place(storage, result.layout[storage], work)
     buffers: dict[tuple[int, int], WeightBuffer] = {}
     order = walk.stripes if walker.any_wrap else stripes.cut_at_wraps(layers, walk.stripes, walk.rings)
-    widest = walk.widest
     for i, start, end, only, tile in order:
-        layer, index = widest[i], group.start + i
+        layer, index = layers[i], group.start + i
         own = setting(layer, result.layout, work if index in group.buffered else Region.CONSTANTS)
         edges = accumulate(only or (0, *(group.slices or (layer.output.shape[2],))))
         for first, stop in pairwise(edges):

@@ -8,6 +8,7 @@ from npuc.backend.native import stripes
 from npuc.backend.native.addressing import Place
 from npuc.backend.native.layers import Layer, Network
 from npuc.backend.native.patches import NO_PAIRS, Pairs, tiled
+from npuc.backend.native.stacking import stacked
 from npuc.backend.native.stripes import Stripe, Touch
 from npuc.backend.native.tensors import Storage
 from npuc.backend.native.usage import Usage, can_be_bricks, can_roll, fills_bricks
@@ -45,7 +46,7 @@ class Walker:
         if not any_wrap:
             self._rolling = {storage for storage in self._rolling if fills_bricks(storage, usage[storage])}
         self.any_wrap = any_wrap
-        self.walk, self._tiled = cache(self._walk), cache(tiled)
+        self.walk, self.stacked, self._tiled = cache(self._walk), cache(self._stacked), cache(tiled)
 
     def layers(self, start: int, end: int) -> list[Layer]:
         return [step for step in self.network.steps[start:end] if isinstance(step, Layer)]
@@ -88,6 +89,11 @@ class Walker:
         return (
             is_plain and is_whole and use.steps == [index, index + 1] and can_be_bricks(first.writes[0], use)
         )
+
+    def _stacked(self, index: int) -> Walk:
+        """Of a sum that runs whole, as a convolution."""
+        (layer,) = map(stacked, self.layers(index, index + 1))
+        return Walk([Stripe(0, 0, layer.rows)], {}, {}, {}, [(layer,)], NO_PAIRS)
 
     def _walk(self, start: int, end: int, rows: int, pairs: Pairs = NO_PAIRS, upwards: bool = False) -> Walk:
         layers, usage = self.layers(start, end), self.usage

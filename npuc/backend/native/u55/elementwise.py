@@ -8,7 +8,7 @@ from npuc import primitives as prim
 from npuc.backend.native.select.context import DTYPES, INT32, Context, Sink, element_of, reduced, scaled_by
 from npuc.backend.native.select.elementwise import elementwise, loaded
 from npuc.backend.native.tensors import View
-from npuc.backend.native.u55.sums import plain_sum
+from npuc.backend.native.u55.sums import plain_sum, taps_for
 from npuc.hardware.operations import Element, Factor, Kind, Round
 from npuc.hardware.u55.uses import OPERAND_MULTIPLIERS
 from npuc.ir import DType
@@ -41,9 +41,11 @@ def _quickest(
     c: Context, op: prim.Elementwise, element: Element, fields: dict[str, Any], size: int
 ) -> dict[str, Any]:
     is_worth_a_search = "operand_mode" in fields and element.size == 1 and size >= _LONG_SUM
-    if is_worth_a_search and c.allows(OPERAND_MULTIPLIERS) and (found := plain_sum(op, DTYPES[element])):
-        return scaled_by(found.scale) | {"scale_a": Factor(found.a), "scale_b": found.b}
-    return fields
+    if not is_worth_a_search:
+        return fields
+    if c.allows(OPERAND_MULTIPLIERS) and (found := plain_sum(op, DTYPES[element])):
+        fields = scaled_by(found.scale) | {"scale_a": Factor(found.a), "scale_b": found.b}
+    return fields | {"taps": taps_for(op, DTYPES[element])}
 
 
 def _narrow_fields(
