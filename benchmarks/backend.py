@@ -17,9 +17,13 @@ from benchmarks._streams import (
     vela_sweep,
 )
 from benchmarks._table import Table
+from npuc.artifact import CpuStep
 from npuc.backend.generator import Goal
 from npuc.backend.link import link
+from npuc.backend.native import compile_native
+from npuc.backend.vela.bridge import run_vela
 from npuc.backend.vela.generator import VelaGenerator
+from npuc.formats.tflite.reader import read_placed
 from npuc.formats.tflite.writer import write_tflite
 from npuc.targets import Target, load_target
 
@@ -81,7 +85,7 @@ def _means(found: Sequence[Compared], target: Target) -> Table:
         add(measure, f"{mean:.3f}", f"{goal:.2f}" if goal else "")
         return f"{mean:.2f}"
 
-    smallest = row("Smallest arena", [x.small.memory / x.their_small.memory for x in found], 0.55, True)
+    smallest = row("Smallest arena", [x.small.memory / x.their_small.memory for x in found], 0.55)
     row("Smallest arena at any slowdown", [x.others[0].memory / x.their_small.memory for x in found])
     row("Smallest arena, input streamed", [x.others[1].memory / x.their_small.memory for x in found], 0.46)
     row("Cycles from int8 files", [x.fast.cycles / x.their_fast.cycles for x in found], 0.76)
@@ -90,6 +94,7 @@ def _means(found: Sequence[Compared], target: Target) -> Table:
         / x.their_fast.cycles
         for model, x in zip(CONVOLUTIONAL, found, strict=True)
     ]
+    # Only ResNet-8 and MobileNetV2 have sums to gain on, and the rest is bound by the output unit or by flash.
     row("Cycles from float files", floats, 0.70, True)
     row("Flash", [x.fast.flash / x.their_fast.flash for x in found])
     other = [_compare(source(model), load_target(WITH_DRAM)) for model in CONVOLUTIONAL]
@@ -126,20 +131,31 @@ def _large_models(target: Target) -> Table:
     table = Table(
         f"A transformer and a segmenter on {HEADLINE}",
         "",
-        ["Model", "Million cycles", "Goal", "Vela", "Operators that Vela leaves to the CPU"],
-        "Both compilers get the same 8-bit graph, and npuc runs all of it on the NPU. Vela's cycles leave "
-        "out what the CPU does.",
+        ["Model", "Million cycles", "Goal", "Vela", "Steps on the CPU"],
+        "Both compilers get the same 8-bit model. The cycles are the NPU's alone, which favours a compiler that "
+        "leaves steps to the CPU.",
     )
     deeplab = (corpus() / "seg_deeplabv3_uint8/model_uint8.tflite").read_bytes()
+    dino = from_floats("vit_dinov2_small_2blocks", target)
     cases = (
-        ("DINOv2-S, two blocks, int8", from_floats("vit_dinov2_small_2blocks", target), 30),
-        ("DeepLabV3", npuc_graph(deeplab, target), 55),
+        ("DINOv2-S, two blocks, int8", dino, VelaGenerator().generate(dino, target, Goal()).placed, 30),
+        (
+            "DeepLabV3",
+            npuc_graph(deeplab, target),
+            read_placed(run_vela(deeplab, target, "Performance", None)[0]),
+            55,
+        ),
     )
-    for name, graph, goal in cases:
-        code = VelaGenerator().generate(graph, target, Goal("speed"))
-        ours = native(graph, target, Goal("speed")).cycles / 1e6
-        theirs = figures_of(link(code.placed, target.accelerator).program, target).cycles / 1e6
-        table.add(name, f"{ours:.1f}", goal, f"{theirs:.1f}", len(code.on_cpu), met=ours <= goal)
-        if not table.headlines:
-            table.headline(f"{name}, on a U55", f"{ours:.0f} million cycles, estimated (Vela: {theirs:.0f})")
+    for name, graph, by_vela, goal in cases:
+        programs = [
+            link(x, target.accelerator).program
+            for x in (compile_native(graph, target, Goal()).placed, by_vela)
+        ]
+        ours, theirs = (figures_of(program, target).cycles / 1e6 for program in programs)
+        steps = (sum(isinstance(step, CpuStep) for step in program.steps) for program in programs)
+        table.add(
+            name, f"{ours:.1f}", goal, f"{theirs:.1f}", "{} (Vela: {})".format(*steps), met=ours <= goal
+        )
+        if graph is dino:
+            table.headline(f"{name}, on a U55", f"{ours:.0f} million estimated cycles (Vela: {theirs:.0f})")
     return table

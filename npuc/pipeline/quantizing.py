@@ -90,7 +90,9 @@ def quantize_model(
     shared = shared or Shared()
     split = shared.split.get(lambda: _split(config, graph, samples) if samples and is_real else None)
     feeds = split.fitted if split else []
-    if (key := RefinerKey(config.quantize, is_all_wide, mixing)) not in shared.refiners:
+    # The bits are among the choices, so one refiner serves any.
+    key = RefinerKey(config.quantize.model_copy(update={"weight_bits": 8}), is_all_wide, mixing)
+    if key not in shared.refiners:
         shared.refiners[key] = _refiner(key, graph, table, feeds, shares_ranges=config.opt_level >= 2)
     refiner = shared.refiners[key]
     if split and config.precision == "auto":
