@@ -76,7 +76,8 @@ def _means(found: Sequence[Compared], target: Target) -> Table:
         "Geometric means over the first four models of the next table. Both compilers get the same int8 "
         "file, and Vela its best of several settings; cycles and flash are in the arena of Vela's fastest "
         "build. The gain in flash is nearly all the wake-word model's dead channels, and with a streamed "
-        "input Vela still holds the whole frame.",
+        "input Vela still holds the whole frame. Float files gain only on residual sums, which two of the "
+        "models have; the rest of their time is set by the NPU's units and by flash.",
     )
 
     def row(measure: str, ratios: Sequence[float], goal: float | None = None, known: bool = False) -> str:
@@ -94,7 +95,6 @@ def _means(found: Sequence[Compared], target: Target) -> Table:
         / x.their_fast.cycles
         for model, x in zip(CONVOLUTIONAL, found, strict=True)
     ]
-    # Only ResNet-8 and MobileNetV2 have sums to gain on, and the rest is bound by the output unit or by flash.
     row("Cycles from float files", floats, 0.70, True)
     row("Flash", [x.fast.flash / x.their_fast.flash for x in found])
     other = [_compare(source(model), load_target(WITH_DRAM)) for model in CONVOLUTIONAL]

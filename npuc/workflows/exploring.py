@@ -32,7 +32,8 @@ from npuc.progress import Progress
 _BUDGETS, _VELA_BUDGETS = 3, 1
 # With dedicated SRAM, `sram` bounds the arena in DRAM. There it is the slowdown that trades memory for time.
 _SLOWDOWNS = (2.0, 1.3, 1.1)
-_WEIGHT_BITS = (6, 5, 4)
+# Each is fitted, placed and scored, which is most of a compile.
+_WEIGHT_BITS = (6, 4)
 
 Settings = Mapping[str, Any]
 

@@ -12,7 +12,8 @@ from typing import Any
 from npuc import primitives as prim
 from npuc.backend.cpu.tiling import scratch_bytes
 from npuc.backend.native.layers import Layer
-from npuc.backend.native.stripes import NO_PAIRS, Stripe, Touch, interleave, ring_rows, touches
+from npuc.backend.native.patches import NO_PAIRS
+from npuc.backend.native.stripes import Stripe, Touch, interleave, ring_rows, touches
 from npuc.backend.native.tensors import Storage, View, as_box
 from npuc.backend.work import Steps, Work
 from npuc.hardware.operations import Activation, Element, Kernel, Kind, Padding
@@ -122,7 +123,7 @@ class Rows:
             parts[made] = holder, start * node.type.bytes // node.shape[1]
             return made
 
-        for time, (layer, start, end, _) in enumerate(cascade.stripes):
+        for time, (layer, start, end, *_) in enumerate(cascade.stripes):
             work = self.steps.work[cascade.start + layer]
             y, (op, rows) = work.outputs[0], self._cut(work, start, end)
             if ring := rings.get(y):

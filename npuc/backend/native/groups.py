@@ -158,36 +158,22 @@ class Options:
         if not option.overlap:
             return None
         (old, new), group = option.overlap, option.group
-        walk, last = (
-            self.walker.walk(group.start, group.end, group.rows),
-            self.walker.layers(group.start, group.end)[-1],
-        )
-        reads, writes = walk.touches[old], walk.touches[new]
-        old_row, new_row = (row_bytes(s, self.layout[s].bricks) for s in (old, new))
-        if last.output.storage is new and old in may_overwrite(last) and self.layout[old] == self.layout[new]:
-            times = {write.time for write in writes}
-            if (
-                stripes.lead([read for read in reads if read.time not in times], old_row, writes, new_row)
-                <= 0
-            ):
-                return option._replace(
-                    memory=option.memory - self.size(new), saving=0, overlap=None, in_place=True
-                )
-        if not walk.rings:
-            return None
-        # The rolling buffer that is the last to come into use lies ahead of the output.
+        walk = self.walker.walk(group.start, group.end, group.rows)
+        if self._can_lie_on(old, new, walk):
+            return option._replace(
+                memory=option.memory - self.size(new), saving=0, overlap=None, in_place=True
+            )
         late = max(walk.rings, key=lambda ring: walk.touches[ring][0].time)
-        size, first = self.size(late, walk), stripes.Touch(walk.touches[late][0].time, 0, 0, True)
-        lead = aligned(
-            size
-            + stripes.lead(reads, old_row, [first, *(w for w in writes if w.time >= first.time)], new_row)
-        )
-        saving = self.size(old) + self.size(new) + size - max(lead + self.size(old), size + self.size(new))
-        return (
-            option._replace(saving=saving)
-            if saving > option.saving and writes[0].time >= first.time
-            else None
-        )
+        saving = self._saving(old, new, walk, late)
+        return option._replace(saving=saving) if saving > option.saving else None
+
+    def _can_lie_on(self, old: Storage, new: Storage, walk: Walk) -> bool:
+        """Whether the last layer writes each row where it reads it, and is the last to need that."""
+        (last,), writes = walk.tiles[-1], walk.touches[new]
+        if last.writes != (new,) or old not in may_overwrite(last) or self.layout[old] != self.layout[new]:
+            return False
+        times = {write.time for write in writes}
+        return not stripes.lead([read for read in walk.touches[old] if read.time not in times], 1, writes, 1)
 
     def _single(self, start: int) -> list[Option]:
         """The ways to run one step."""
@@ -409,12 +395,16 @@ class Options:
         if not spent or not made or self.walker.layers(start, start + 1)[0].arrives:
             return 0, None
         old, new = max(spent, key=self.size), max(made, key=self.size)
+        return self._saving(old, new, walk), (old, new)
+
+    def _saving(self, old: Storage, new: Storage, walk: Walk, ring: Storage | None = None) -> int:
+        """Where `new` grows into the dead rows of `old`. A `ring` that comes into use late can lie before it."""
         old_row, new_row = (row_bytes(s, self.layout[s].bricks) for s in (old, new))
-        lead = aligned(max(stripes.lead(walk.touches[old], old_row, walk.touches[new], new_row), 0))
-        return max(self.size(old) + self.size(new) - max(lead + self.size(old), self.size(new)), 0), (
-            old,
-            new,
-        )
+        below, writes = self.size(ring, walk) if ring else 0, walk.touches[new]
+        if ring:
+            writes = sorted([walk.touches[ring][0]._replace(start=0, end=0), *writes])
+        lead = aligned(stripes.lead(walk.touches[old], old_row, writes, new_row, below))
+        return max(min(below + self.size(new) - lead, self.size(old)), 0)
 
 
 class _LayerCost(NamedTuple):

@@ -143,16 +143,18 @@ def cut_at_wraps(
     return pieces
 
 
-def lead(reads: Sequence[Touch], read_row: int, writes: Sequence[Touch], written_row: int) -> int:
+def lead(
+    reads: Sequence[Touch], read_row: int, writes: Sequence[Touch], written_row: int, below: int = 0
+) -> int:
     """By how many bytes an input has to start above an output, for the output to grow into its dead rows.
 
-    Less than none, if it could start below.
+    If something of `below` bytes lies under the output, the distance counts from the start of that.
     """
-    leads, oldest, pending = [], None, list(reads)
+    ahead, oldest, pending = 0, None, list(reads)
     for write in reversed(writes):
         while pending and pending[-1].time >= write.time:
             start = pending.pop().start
             oldest = start if oldest is None else min(oldest, start)
         if oldest is not None:
-            leads.append(write.end * written_row - oldest * read_row)
-    return max(leads, default=0)
+            ahead = max(ahead, below + write.end * written_row - oldest * read_row)
+    return ahead

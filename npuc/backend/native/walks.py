@@ -102,7 +102,8 @@ class Walker:
         touched = stripes.touches(layers, order)
         inner = (s for s in touched if self.is_inner(s, start, end))
         rings = {s: count for s in inner if (count := stripes.ring_rows(touched[s])) < s.shape.height}
-        tiles, patches = [(layer,) for layer in layers], {}
+        tiles: list[tuple[Layer, ...]] = [(layer,) for layer in layers]
+        patches = {}
         for chain in pairs.chains:
             tiles[chain.start : chain.stop] = self._tiled(tuple(layers[i] for i in chain), pairs.tiles)
             for i in chain[:-1]:

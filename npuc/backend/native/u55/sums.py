@@ -42,7 +42,7 @@ def plain_sum(
     factors = [_real(load.scale) * 2**load.headroom * _real(op.scale) for load in op.loads]
     if not min(factors) > 0 or max(factors) > 256:
         return None
-    if not (ratios := _ratios(*factors, largest)):
+    if not (ratios := _ratios(factors[0], factors[1], largest)):
         return None
     values = np.arange(dtype.min, dtype.max + 1, dtype=dtype.numpy)
     wanted = op.evaluate([values[:, None], values[None, :]]).ravel()
