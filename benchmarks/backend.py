@@ -132,8 +132,8 @@ def _large_models(target: Target) -> Table:
         f"A transformer and a segmenter on {HEADLINE}",
         "",
         ["Model", "Million cycles", "Goal", "Vela", "Steps on the CPU"],
-        "Both compilers get the same 8-bit model. The cycles are the NPU's alone, which favours a compiler that "
-        "leaves steps to the CPU.",
+        "Both compilers get the same 8-bit model. The cycles are the NPU's alone, which favours a "
+        "compiler that leaves steps to the CPU.",
     )
     deeplab = (corpus() / "seg_deeplabv3_uint8/model_uint8.tflite").read_bytes()
     dino = from_floats("vit_dinov2_small_2blocks", target)

@@ -398,7 +398,7 @@ class Options:
         return self._saving(old, new, walk), (old, new)
 
     def _saving(self, old: Storage, new: Storage, walk: Walk, ring: Storage | None = None) -> int:
-        """Where `new` grows into the dead rows of `old`. A `ring` that comes into use late can lie before it."""
+        """Where `new` grows into the dead rows of `old`, behind any `ring` that comes into use late."""
         old_row, new_row = (row_bytes(s, self.layout[s].bricks) for s in (old, new))
         below, writes = self.size(ring, walk) if ring else 0, walk.touches[new]
         if ring:
