@@ -111,6 +111,9 @@ class Options:
         self.starting_at = [
             [*single, *cut] for single, cut in zip(self._singles, reversed(cuts), strict=True)
         ]
+        if walker.network.is_streamed and cuts[-1]:
+            # The input can arrive in rows, so it may not come whole even where that would take less memory.
+            self.starting_at[0][0] = self._singles[0][0]._replace(saving=-_NEVER)
 
     def size(self, storage: Storage, walk: Walk | None = None) -> int:
         """What it takes of the memory that the search is about."""
@@ -262,7 +265,9 @@ class Options:
             return False
         if not any(storage in self._steps[end - 1].reads for storage in inner):
             return False
-        return self._spills or min(self._memory(i, i + 1) for i in (start, end - 1)) > self.floor / 2
+        if self._spills or (start == 0 and self.walker.network.is_streamed):
+            return True
+        return min(self._memory(i, i + 1) for i in (start, end - 1)) > self.floor / 2
 
     def _memory(self, start: int, end: int, walk: Walk | None = None) -> int:
         made = {s for step in self._steps[start:end] for s in step.writes if self._usage[s].first >= start}

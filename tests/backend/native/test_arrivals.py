@@ -42,6 +42,14 @@ def test_the_frame_never_exists_whole(aim, target, dtype):
     assert decode_program(program.accelerator, encode_program(program)) == program
 
 
+@pytest.mark.parametrize(("depth", "outputs"), [(2, 32), (8, 8)])
+def test_rows_arrive_even_where_that_saves_nothing(depth, outputs):
+    m = Maker()
+    graph = m.exactly(m.convolved(m.input((1, 8, 8, depth)), outputs))
+    program = on_npu(graph, aim="memory", max_slowdown=None, stream_input=True).program
+    assert program.inputs[0].rows < 8
+
+
 def test_the_c_runtime_asks_for_the_rows():
     graph = camera_model()
     machine = CMachine(Built(graph, aim="memory", effort="quick", stream_input=True).program, cache_folder())
