@@ -42,6 +42,8 @@ MAX_NESTING = 16
 
 # Of the arena of a compiled file. No system with an Ethos-U has more, so a larger size is damage.
 MAX_MEMORY_BYTES = 2**30
+# Of one command stream. Arm's driver takes no more.
+MAX_COMMAND_BYTES = 2**24 - 4
 
 # Of a YAML file or a split model's manifest. No character takes more than four bytes.
 MAX_SETTINGS_BYTES = 2**22

@@ -1,6 +1,7 @@
 """One model over several processors gives the uncut model's bits."""
 
 import json
+import random
 import re
 import shutil
 from itertools import pairwise
@@ -14,11 +15,14 @@ from npuc.artifact import load_artifact
 from npuc.backend.balancing import Processor, Share, balance
 from npuc.config.detect import DetectStage
 from npuc.errors import InputError
+from npuc.execution.split_model import open_split
 from npuc.ir import verify
+from npuc.limits import MAX_SETTINGS_BYTES
 from npuc.lower import Executor
 from npuc.passes.cutting import joined, part_of
 from npuc.stages.detection import before_detection, with_detection
 from tests import qemu
+from tests.fuzz import damage
 from tests.random_graphs import random_graph, random_inputs
 from tests.stages.test_detection import graph_of, table
 
@@ -188,7 +192,7 @@ def test_the_firmware_hands_frames_on(int8, tmp_path):
         (lambda x: x | {"parts": x["parts"] * 3}, "parts"),
         (lambda x: x | {"parts": [p | {"sha256": "0"} for p in x["parts"]]}, "is not the part"),
         (lambda x: x | {"parts": [p | {"artifact": f"../{p['artifact']}"} for p in x["parts"]]}, "artifact"),
-        (lambda x: x | {"padding": " " * 10**6}, "the limit is"),
+        (lambda x: x | {"padding": " " * MAX_SETTINGS_BYTES}, "the limit is"),
         (lambda x: [x], "not a manifest"),
     ],
 )
@@ -203,3 +207,16 @@ def test_a_manifest_that_an_editor_has_saved_is_read(made):
     changed = made.files[0].with_name("saved.pipeline.json")
     changed.write_bytes(made.files[0].read_text().replace("\n", "\r\n").encode("utf-8-sig"))
     assert npuc.inspect(changed) == npuc.inspect(made.files[0])
+
+
+def test_a_damaged_manifest_gives_the_same_parts_or_is_refused(made):
+    intact, changed = made.files[0], made.files[0].with_name("damaged.pipeline.json")
+    parts, refused = open_split(intact).files[1:], 0
+    for dice in map(random.Random, range(150)):
+        way = dice.choice([damage.in_json, damage.in_text, damage.in_bytes])
+        changed.write_bytes(way(dice, intact.read_bytes()))
+        try:
+            assert open_split(changed).files[1:] == parts
+        except InputError:
+            refused += 1
+    assert refused > 100

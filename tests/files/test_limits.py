@@ -26,6 +26,9 @@ from npuc.formats import weight_count
 from npuc.formats.onnx import read_onnx
 from npuc.formats.onnx.growth import foreseen_shape
 from npuc.formats.tflite.reader import read_tflite
+from npuc.hardware.families import decode_any
+from npuc.hardware.npus import ALL_NPUS, StreamError
+from npuc.hardware.payload import wrap
 from npuc.targets import load_target
 from tests.formats.onnx.models import ints, model, node, random, save, single
 
@@ -168,6 +171,12 @@ def test_each_kind_of_file_is_refused_unread(tmp_path, name, limit, read):
         file.truncate(limit + 1)
     with refused_cheaply(f"{name}.*the limit is {limit:,}"):
         read(tmp_path / name)
+
+
+@pytest.mark.parametrize("npu", ["ethos-u55-128", "ethos-u85-256"])
+def test_a_huge_command_stream_is_not_decoded(npu):
+    with pytest.raises(StreamError, match="the driver's limit"):
+        decode_any(wrap(ALL_NPUS[npu], []) + bytes(limits.MAX_COMMAND_BYTES + 4))
 
 
 def test_an_array_header_that_unpacks_to_a_great_length(tmp_path):
