@@ -26,11 +26,11 @@ _Block = tuple[range, ...]
 BlockSizes = tuple[tuple[str, int], ...]
 
 
-def block_sizes(graph: Graph, goal: Goal) -> BlockSizes:
+def block_sizes(graph: Graph, goal: Goal, fast_bytes: int | None) -> BlockSizes:
     chains = [chain for x in graph.nodes if (chain := _chain(graph, x))]
     inner = {x for chain in chains for x in chain[:-1]}
     largest = max(x.type.bytes for x in (*graph.inputs, *graph.nodes) if x not in inner) if chains else 0
-    sizes = ((chain[0], _most_scores(chain, largest, goal)) for chain in chains)
+    sizes = ((chain[0], _most_scores(chain, largest, goal, fast_bytes)) for chain in chains)
     return tuple((scores.name, most) for scores, most in sizes if scores.type.size > most)
 
 
@@ -52,13 +52,14 @@ def in_blocks(graph: Graph, sizes: BlockSizes, on_cpu: Collection[Node]) -> Grap
     return b.result()
 
 
-def _most_scores(chain: Sequence[Node], largest: int, goal: Goal) -> int:
-    """A block should need no more room than the model does elsewhere, or than the budget leaves."""
+def _most_scores(chain: Sequence[Node], largest: int, goal: Goal, fast_bytes: int | None) -> int:
+    """A block should need no more room than the model does elsewhere, or than the memories leave."""
     operands = (*chain[0].inputs, chain[-1].inputs[1], chain[-1])
     held = sum(x.type.bytes for x in operands)
     room = held // 2 if goal.aim == "memory" else 2 * largest
     if goal.sram is not None:
         room = min(room, (goal.sram - held) // 2)
+    room = min(room, fast_bytes or room)
     return max(room // _BYTES_PER_SCORE, _FEWEST_SCORES, chain[0].type.size // _MOST_BLOCKS)
 
 

@@ -61,7 +61,8 @@ class NativeCompiler:
 
     def compile(self, goal: Goal) -> NativeResult:
         effort = EFFORTS[goal.effort]
-        scheduler = self._scheduler(effort, block_sizes(self._merged, goal), goal.stream_input)
+        blocks = block_sizes(self._merged, goal, self.target.fast_bytes)
+        scheduler = self._scheduler(effort, blocks, goal.stream_input)
         saved = SavedSearch(self._folder, self.graph, self.target, goal) if self._folder else None
         if not (schedule := saved.replay(scheduler) if saved else None):
             schedule = Search(scheduler, self._planners(scheduler, effort), goal).run()

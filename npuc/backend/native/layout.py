@@ -2,9 +2,11 @@
 
 from collections.abc import Iterator, Mapping
 
+import numpy as np
+
 from npuc.artifact import Region
 from npuc.backend.native.addressing import Place, stored_bytes
-from npuc.backend.native.layers import Layer, Network
+from npuc.backend.native.layers import Layer, Network, Step
 from npuc.backend.native.tensors import Storage
 from npuc.backend.native.tuning import Tuner
 from npuc.backend.native.usage import Usage, can_be_bricks
@@ -16,6 +18,10 @@ Layout = dict[Storage, Place]
 # Padding to whole bricks hardly raises the peak if it is this much smaller than the largest tensor. Cascades
 # can keep that from ever existing whole.
 _SMALL = 1 / 128
+# Of a dedicated SRAM that is too small for them all, whole tensors get this share, and weights the rest.
+_TENSOR_SHARE = 0.85
+# A tensor below this share of that room crowds out no other, and in DRAM would cost its latency.
+_TINY = 1 / 32
 
 
 def working_region(target: Target) -> Region:
@@ -27,7 +33,7 @@ def layouts(network: Network, usage: Mapping[Storage, Usage], tuner: Tuner) -> l
     """The few that are worth a search each."""
     tight, fast = _brick_choices(network, usage, tuner)
     found: list[Layout] = []
-    for layout in (tight, fast, *_spilling(fast, usage, tuner.target)):
+    for layout in (tight, fast, *_spilling(fast, network, usage, tuner.target)):
         if layout not in found:
             found.append(layout)
     return found
@@ -67,9 +73,36 @@ def rough_cycles(tuner: Tuner, layers: list[Layer], bricks: bool = False) -> flo
     return _cycles(layers, layout, tuner)
 
 
-def _spilling(layout: Layout, usage: Mapping[Storage, Usage], target: Target) -> Iterator[Layout]:
-    """With dedicated SRAM, the tensors above some size stay in the arena, unless they can roll."""
-    if target.fast_bytes is not None:
-        for limit in (target.fast_bytes // 2, target.fast_bytes // 8, 0):
-            spilled = [storage for storage in usage if stored_bytes(storage, layout[storage]) > limit]
-            yield layout | {storage: layout[storage]._replace(region=Region.ARENA) for storage in spilled}
+def _spilling(
+    layout: Layout, network: Network, usage: Mapping[Storage, Usage], target: Target
+) -> Iterator[Layout]:
+    """With dedicated SRAM, some tensors stay in the arena, unless they can roll: the large, more, or all."""
+    if target.fast_bytes is None:
+        return
+    sizes = {storage: stored_bytes(storage, layout[storage]) for storage in usage if not storage.shared}
+    large = [storage for storage, size in sizes.items() if size > target.fast_bytes // 2]
+    for spilled in (large, _crowded_out(sizes, network, usage, _TENSOR_SHARE * target.fast_bytes), sizes):
+        yield layout | {storage: layout[storage]._replace(region=Region.ARENA) for storage in spilled}
+
+
+def _crowded_out(
+    sizes: Mapping[Storage, int], network: Network, usage: Mapping[Storage, Usage], room: float
+) -> Iterator[Storage]:
+    """The tensors that find no room, after the tiny ones and those used more often in their lifetime."""
+
+    def worth(storage: Storage) -> tuple[bool, float]:
+        use = usage[storage]
+        return sizes[storage] < _TINY * room, len(use.steps) / (use.last - use.first + 1)
+
+    taken = np.array([_reread_weights(step) for step in network.steps])
+    for storage in sorted(sizes, key=worth, reverse=True):
+        life = taken[usage[storage].first : usage[storage].last + 1]
+        if life.max() + sizes[storage] > room:
+            yield storage
+        else:
+            life += sizes[storage]
+
+
+def _reread_weights(step: Step) -> int:
+    """The bytes of those that a layer reads again for each row, which need the room more than any tensor."""
+    return step.weights.values.size if isinstance(step, Layer) and step.row_by_row and step.weights else 0

@@ -13,6 +13,7 @@ from npuc.ir import Builder, DType, Quant, TensorType
 from npuc.lower import Executor
 from npuc.ops.reductions import ReduceMax, ReduceMin
 from npuc.runtime import Machine
+from npuc.targets import load_target
 from tests.backend.native.graphs import Maker
 from tests.backend.native.harness import Built, on_npu
 
@@ -135,3 +136,10 @@ def test_extremes_over_channels_use_every_lane(dtype, channels, kind):
     m = Maker(dtype)
     built = on_npu(m.exactly(m.add(kind((3,)), m.input((1, 9, 8, channels)))))
     assert all(op.kernel.width < channels for op in built.computes)
+
+
+def test_the_scores_stay_in_a_dedicated_sram_that_cannot_hold_their_operands_too():
+    tokens, target = 96, load_target("ethos-u85-256").model_copy(update={"fast_bytes": 96 * 1024})
+    built = on_npu(attention(4, tokens, 64, INT16), target)
+    scores = [op.ofm for op in built.computes if op.kind is Kind.MATMUL and op.shape.depth == tokens]
+    assert {fm.region for fm in scores} == {Region.FAST}
