@@ -72,7 +72,7 @@ def _compiled_layers(layers: Sequence[Document]) -> RenderableType:
 
 def _memory(regions: Sequence[Document] | None) -> Iterator[RenderableType]:
     if regions is None:
-        yield Text("There is no memory map: npuc cannot decode the command stream of this NPU.")
+        yield Text("There is no memory map: the NPU code fails npuc's checks.")
     for region in regions or ():
         peak = region["peak_cycle"]
         rows = [

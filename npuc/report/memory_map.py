@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 from npuc.artifact import CpuStep, Region
 from npuc.artifact.schedule import RegionRecord
 from npuc.execution.executable import Executable
-from npuc.hardware.footprint import tile_footprints
-from npuc.hardware.operations import Compute, Dma, Wait
+from npuc.hardware.footprint import Footprint, tile_footprints
+from npuc.hardware.operations import Compute, Dma, FeatureMap, Wait
 from npuc.report.timeline import Timeline
 
 _NAMES = {Region.ARENA: "arena", Region.FAST: "fast_scratch"}
@@ -102,9 +102,13 @@ def _of_operation(op: Compute | Dma, start: float, end: float) -> Iterator[_Acce
         to, kind = op.destination, "weights" if op.source.region == Region.CONSTANTS else "tensor"
         yield _Access(to.region, to.start, to.end, start, end, kind)
         return
-    yield from (_Access(x.region, x.start, x.end, start, end) for fm in op.reads for x in tile_footprints(fm))
-    for x in tile_footprints(op.result) if op.result else ():
+    yield from (_Access(x.region, x.start, x.end, start, end) for fm in op.reads for x in _tiles(fm))
+    for x in _tiles(op.result) if op.result else ():
         yield _Access(x.region, x.start, x.end, start, end, "tensor")
+
+
+def _tiles(fm: FeatureMap) -> Iterator[Footprint]:
+    return (tile for tile in tile_footprints(fm) if tile.end > tile.start)
 
 
 def _derived(accesses: Sequence[_Access], size: int) -> Entry:

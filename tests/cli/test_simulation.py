@@ -303,7 +303,8 @@ def test_a_u85_is_simulated_and_priced(npuc_cli, run, samples, options):
     npuc_cli("compile", samples / "digits.onnx", "--target", "ethos-u85-256", "-o", "m.npu", *options)
     report = read_json("m.report.json")
     assert (report["simulated_samples"] > 0, report["estimated_by"]) == (True, "npuc")
-    assert report["memory_map"] and report["timeline"]
+    assert min(x["bytes"] for region in report["memory_map"] for x in region["buffers"]) > 0
+    assert report["timeline"]
     run("m.npu", "--trace", "trace.json")
     expected = outputs()
     for arguments in (["m.ethosu.tflite"], ["m.npu", "--engine", "c"]):
