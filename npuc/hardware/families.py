@@ -6,6 +6,7 @@ from typing import Any, Protocol
 
 from npuc.hardware.evidence import Evidence, Use
 from npuc.hardware.hazards import Hazards
+from npuc.hardware.limits import MAX_EXTENT
 from npuc.hardware.memory import Memory
 from npuc.hardware.npus import NPUS, U85_NPUS, StreamError
 from npuc.hardware.operations import Operation, Stream
@@ -53,11 +54,21 @@ class Family:
     simulator: Callable[[Stream], Simulator]
     # The uses of the hardware that no stream of Vela's shows.
     uses: tuple[Use, ...] = ()
+    # Of a plain matrix that one operation multiplies by. A family without that operation has 0.
+    most_matrix_rows: int = 0
 
 
 U55 = Family("Ethos-U55 and U65", tuple(NPUS), decode, encode, check, U55Hazards, U55Simulator, U55_USES)
 U85 = Family(
-    "Ethos-U85", tuple(U85_NPUS), decode_u85, encode_u85, check_u85, U85Hazards, U85Simulator, U85_USES
+    "Ethos-U85",
+    tuple(U85_NPUS),
+    decode_u85,
+    encode_u85,
+    check_u85,
+    U85Hazards,
+    U85Simulator,
+    U85_USES,
+    MAX_EXTENT,
 )
 FAMILIES = (U55, U85)
 

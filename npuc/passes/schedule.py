@@ -25,11 +25,11 @@ from npuc.passes import (
     shuffle_folding,
     spectrograms,
     sums,
-    tied_embeddings,
 )
 from npuc.passes.layout.channels_last import to_channels_last
 from npuc.passes.manager import Around, FixedPoint, Pass, Watch, run_passes
 from npuc.passes.rewriter import rewriting
+from npuc.passes.tied_embeddings import head_as_product
 
 DEAD_CODE = Pass("dead-code", redundancy.remove_dead_code, 0)
 CONSTANTS = Pass("fold-constants", rewriting(redundancy.fold_constant, redundancy.fold_product_with_zero), 0)
@@ -54,7 +54,6 @@ BROADCASTS = Pass(
     1,
 )
 DENSE = Pass("matmul-to-dense", rewriting(preferred_forms.matmul_as_dense), 1, exact=False)
-TIE = Pass("tie-embeddings", rewriting(tied_embeddings.head_as_product), 1, exact=False)
 BACKWARD = Pass("fold-into-producer", rewriting(affine.fold_into_producer), 1, exact=False)
 ACTIVATIONS = Pass("fuse-activations", rewriting(fusion.extremum_as_clamp, fusion.fuse_clamp), 1)
 # After a layer has taken all that it can do for nothing, and before the next takes part of an activation.
@@ -73,7 +72,7 @@ _RETYPE_PORTS = ("narrow-indices", "absorb-conversions")
 
 
 def standard_passes(
-    *, channels_last_ports: bool = True, ties_embeddings: bool = False
+    *, channels_last_ports: bool = True, most_tied_rows: int = 0
 ) -> tuple[Pass | FixedPoint, ...]:
     return (
         DEAD_CODE,
@@ -85,7 +84,7 @@ def standard_passes(
         BROADCASTS,
         Pass("find-sums", rewriting(sums.slices_as_sum), 1, exact=False),
         DENSE,
-        *([TIE] if ties_embeddings else []),
+        Pass("tie-embeddings", rewriting(partial(head_as_product, most_rows=most_tied_rows)), 1, exact=False),
         Pass("scale-queries", rewriting(shared_heads.factor_to_smaller_operand), 1, exact=False),
         Pass("share-heads", rewriting(shared_heads.share_repeated_heads), 1),
         Pass("find-shuffles", rewriting(shuffle_finding.moves_as_take), 1),
@@ -113,7 +112,7 @@ def optimize(
     level: int = 2,
     *,
     channels_last_ports: bool = True,
-    ties_embeddings: bool = False,
+    most_tied_rows: int = 0,
     watch: Watch | None = None,
     skip: Collection[str] = (),
     around: Around | None = None,
@@ -126,6 +125,6 @@ def optimize(
             regions.optimize_regions(region, inside), steps, level, skip={*skip, *_RETYPE_PORTS}
         )
 
-    steps = standard_passes(channels_last_ports=channels_last_ports, ties_embeddings=ties_embeddings)
+    steps = standard_passes(channels_last_ports=channels_last_ports, most_tied_rows=most_tied_rows)
     graph = regions.optimize_regions(graph, inside)
     return regions.with_unique_names(run_passes(graph, steps, level, watch, skip=skip, around=around))

@@ -7,15 +7,16 @@ from npuc.ops import UNBOUNDED, Dense, Gather, MatMul, reshape
 from npuc.passes.rewriter import Rewriter
 
 
-def head_as_product(r: Rewriter, node: Node) -> Node | None:
+def head_as_product(r: Rewriter, node: Node, most_rows: int) -> Node | None:
     """dense(x, table) = x @ table, where a gather reads that table too, so that it is stored once
 
-    Only a CPU can do both with the same bytes: an NPU's weights are compressed.
+    An NPU's weights are compressed, so the target has to multiply by a plain table, of up to `most_rows`.
     """
-    if not isinstance(node.op, Dense) or node.op.bounds != UNBOUNDED:
+    if not isinstance(node.op, Dense) or node.op.bounds != UNBOUNDED or node.shape[-1] > most_rows:
         return None
     x, weights, bias = node.inputs
-    if not (weights.is_constant and bias.is_constant) or bias.array.any():
+    # A model that came quantized keeps its own arithmetic.
+    if not (weights.dtype.is_float and weights.is_constant and bias.is_constant) or bias.array.any():
         return None
     for table in (y.inputs[0] for y in r.graph.nodes if isinstance(y.op, Gather)):
         if table.is_constant and np.array_equal(table.array, weights.array[None]):

@@ -2,10 +2,13 @@
 
 from dataclasses import replace
 
+from npuc.backend.vela.generator import VelaGenerator
 from npuc.config import Config
 from npuc.errors import InputError
 from npuc.execution.custom import calls_in, operators_of, start_configured
+from npuc.hardware.families import family_of
 from npuc.ir import DType
+from npuc.limits import MAX_ELEMENTS
 from npuc.passes import optimize
 from npuc.passes.state import likely_states, pair_states
 from npuc.pipeline.observer import UNOBSERVED, Observer
@@ -42,7 +45,7 @@ def read_model(config: Config, progress: Progress, observer: Observer = UNOBSERV
             as_read,
             config.opt_level,
             channels_last_ports=turned,
-            ties_embeddings=_can_tie(config),
+            most_tied_rows=_most_tied_rows(config),
             skip=skip,
             around=observer.run,
         )
@@ -70,8 +73,11 @@ def with_implied_scales(config: Config, model: Model) -> Model:
     return replace(model, graph=quantize(model.graph, ranges, dtype=dtype))
 
 
-def _can_tie(config: Config) -> bool:
+def _most_tied_rows(config: Config) -> int:
     """A head that reads the embedding table has no weights of its own for a setting to change."""
     is_plain = config.quantize.weight_bits == 8 and config.quantize.weight_type is None
     is_plain = is_plain and config.precision in ("auto", "int8", "float32") and not config.layers
-    return is_plain and not any(load_target(name).has_npu for name in config.targets)
+    if not is_plain or config.codegen == VelaGenerator.name:
+        return 0
+    targets = map(load_target, config.targets)
+    return min(family_of(x.accelerator).most_matrix_rows if x.has_npu else MAX_ELEMENTS for x in targets)

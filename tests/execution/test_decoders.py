@@ -125,7 +125,8 @@ def test_the_c_of_the_guide_tells_the_executors_tokens(tmp_path):
     assert (status, told.split()) == (0, list(map(str, tokens[1:])))
 
 
-def test_a_cpu_stores_a_tied_embedding_once(tmp_path):
+@pytest.mark.parametrize(("target", "tables"), [("cortex-m55", 1.3), ("ethos-u85-256", 1.5)])
+def test_a_tied_embedding_is_stored_once(tmp_path, target, tables):
     model = """g (int64[1, 1] token) => (float[1, 1, 256] logits) {
         x = Gather(table, token)
         mixed = MatMul(x, mix)
@@ -133,6 +134,6 @@ def test_a_cpu_stores_a_tied_embedding_once(tmp_path):
         logits = MatMul(mixed, head)
     }"""
     data = {"token": np.arange(32)[:, None]}
-    built = Compiled(saved(tmp_path, model, table=(256, 32), mix=(32, 32)), data, target="cortex-m55")
-    assert built.report["flash_bytes"] < 1.3 * 256 * 32
+    built = Compiled(saved(tmp_path, model, table=(256, 32), mix=(32, 32)), data, target=target)
+    assert built.report["flash_bytes"] < tables * 256 * 32
     assert built.sqnr_db("logits") > 28
