@@ -65,8 +65,7 @@ class Hazards(ABC):
         previous = None
         for index, op in enumerate(operations):
             for conflict in queues.issue(index, op):
-                result.append(wait := _within_queue(self.npu, conflict.wait))
-                queues.wait(wait)
+                _add_wait(result, conflict.wait, self.npu.dma_queue)
             if isinstance(op, Compute):
                 limit = self.blockdep_limit(previous, op)
                 previous = op = op if op.blockdep == limit else replace(op, blockdep=limit)
@@ -146,9 +145,16 @@ class Queues:
         return []
 
 
-def _within_queue(npu: Npu, wait: Wait) -> Wait:
-    """No stream of Vela's lets as many copies remain as the queue holds."""
-    return Wait(True, min(wait.unfinished, npu.dma_queue - 1)) if wait.for_dma else wait
+def _add_wait(operations: list[Operation], wait: Wait, dma_queue: int) -> None:
+    """No stream of Vela's lets as many copies remain as the queue holds.
+
+    So such a wait goes back to the copy that needed the place in the queue, and had to wait there anyway.
+    """
+    at, later = len(operations), wait.unfinished
+    while wait.for_dma and later >= dma_queue:
+        at -= 1
+        later -= isinstance(operations[at], Dma)
+    operations.insert(at, Wait(wait.for_dma, later))
 
 
 def _clash(earlier: Accesses, later: Accesses, aliased: bool) -> tuple[Footprint, Footprint] | None:

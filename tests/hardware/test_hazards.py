@@ -117,6 +117,15 @@ def test_waits_count_the_operations_after_the_conflict():
     assert waits(U55, reader, bystander, bystander, load) == []
 
 
+@pytest.mark.parametrize("name", ["ethos-u55-128", "ethos-u65-256"])
+def test_a_reader_does_not_wait_for_later_copies(name):
+    npu, reader = NPUS[name], copy(0, 256, npu=NPUS[name])
+    loads = [Dma(Span(0, 0, 16), Span(1, at, 16)) for at in (0, 9008, 9024, 9040)]
+    operations = U55Hazards(npu).synchronize([*loads, reader])
+    assert operations.pop(npu.dma_queue) == Wait(True, npu.dma_queue - 1)
+    assert operations == [*loads, reader]
+
+
 def test_fast_scratch_conflicts_with_the_arena_only_if_aliased():
     operations = Dma(Span(0, 0, 16), Span(2, 0, 16)), copy(0, 256)
     assert waits(U55, *operations) == []
