@@ -1,6 +1,5 @@
 """A small Llama from one config for a U55 and a U85, and a story told by the C runtime."""
 
-import json
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,6 +13,13 @@ U55, U85 = "ethos-u55-128", "ethos-u85-256"
 LAYERS, TOKENS, FIRST_TOKEN = 5, 24, 1
 GOALS = {"sram_bytes": 64 * 1024, "flash_bytes": 400 * 1024, "estimated_cycles": 450_000}
 MOST_CPU_STEPS, MOST_PERPLEXITY = 20, 1.03
+# SRAM bytes, flash bytes and CPU operators of ExecuTorch 1.5.1, with the cache written by `where`.
+EXECUTORCH = 250_208, 531_736, 193
+METHOD = (
+    "A five-layer Llama with a context of 64, compiled for speed from one config. Perplexity is that of four "
+    "stories that calibration did not see. The last column says whether the C runtime, on the simulator, "
+    f"tells the same {TOKENS} tokens as the numpy executor; ExecuTorch's figures were recorded once."
+)
 
 
 def run() -> Iterator[Table]:
@@ -21,7 +27,8 @@ def run() -> Iterator[Table]:
     table = Table(
         "stories260K, for each token",
         f"perplexity within 3%; on {U55}, 64 KiB of SRAM, 400 KiB of flash, 450,000 cycles and 20 CPU steps",
-        ["Target", "SRAM bytes", "Flash bytes", "Estimated cycles", "CPU steps", "Perplexity", "Next token"],
+        ["Build", "SRAM bytes", "Flash bytes", "Estimated cycles", "CPU steps", "Perplexity", "Same story"],
+        method=METHOD,
     )
     with tempfile.TemporaryDirectory() as folder:
         result = npuc.compile(
@@ -38,27 +45,24 @@ def run() -> Iterator[Table]:
         for entry in result.report["targets"]:
             report, path = entry["report"], Path(folder, f"lm.{entry['target']}.npu")
             steps = sum(isinstance(x, CpuStep) for x in load_artifact(path).program.steps)
-            task, fits = report["task"], all(report[key] <= most for key, most in GOALS.items())
+            fits = steps <= MOST_CPU_STEPS and all(report[key] <= most for key, most in GOALS.items())
+            task, is_same = report["task"], _story(path, "c") == _story(path, "executor")
+            is_close = task["perplexity_ratio"]["after"] <= MOST_PERPLEXITY
             table.add(
                 entry["target"],
                 *(f"{report[key]:,}" for key in GOALS),
                 steps,
                 "{before:.3f} to {after:.3f}".format(**task["perplexity"]),
-                f"{task['next_token']['after']:.1%}",
-                met=task["perplexity_ratio"]["after"] <= MOST_PERPLEXITY
-                and (entry["target"] != U55 or (fits and steps <= MOST_CPU_STEPS)),
+                "yes" if is_same else "no",
+                met=is_close and is_same and (fits or entry["target"] != U55),
             )
-        yield table
-        yield _story(Path(folder, f"lm.{U55}.npu"), json.loads((model / "pieces.json").read_text()))
+    sram, flash, operators = EXECUTORCH
+    table.note(f"ExecuTorch, {U55}", f"{sram:,}", f"{flash:,}", "", operators, "", "")
+    yield table
 
 
-def _story(artifact: Path, pieces: list[str]) -> Table:
-    table = Table("A story", "the C runtime and the simulator tell it as the executor does", ["Story"])
-    told = []
-    for session in (npuc.load(artifact, engine="c"), npuc.load(artifact, engine="executor")):
-        tokens = [FIRST_TOKEN]
-        for position in range(TOKENS):
-            tokens.append(int(session.run({"token": tokens[-1], "pos": position})["logits"].argmax()))
-        told.append(tokens)
-    table.add("".join(pieces[token] for token in told[0][1:]).strip(), met=told[0] == told[1])
-    return table
+def _story(artifact: Path, engine: str) -> list[int]:
+    session, tokens = npuc.load(artifact, engine=engine), [FIRST_TOKEN]
+    for position in range(TOKENS):
+        tokens.append(int(session.run({"token": tokens[-1], "pos": position})["logits"].argmax()))
+    return tokens

@@ -3,8 +3,10 @@
 Weight buffers come with a place that is free from their first use. One that can start sooner elsewhere moves.
 """
 
+from bisect import bisect_right
 from collections import deque
 from collections.abc import Iterator, Sequence
+from itertools import accumulate, islice
 
 import numpy as np
 
@@ -15,6 +17,9 @@ from npuc.backend.native.tables import TableLoad
 from npuc.backend.packing import FIRST, HIGH, LAST, LOW
 
 Transfer = WeightBuffer | TableLoad
+
+# Weights overtake fewer tables than this, which keeps a long stream of tables quick to order.
+_LOOKAHEAD = 16
 
 
 class Prefetcher:
@@ -30,7 +35,7 @@ class Prefetcher:
     def order(self, times: range, transfers: Sequence[Transfer]) -> Iterator[int | Transfer]:
         """The tasks, by their times, and the transfers between them."""
         waiting = deque(sorted(transfers, key=lambda transfer: transfer.first))
-        arrivals: dict[int, float] = {}
+        due, arrivals = self._due(times, waiting), dict[int, float]()
         now = idle = 0.0
         for time in times:
             while waiting and waiting[0].first == time:
@@ -41,9 +46,35 @@ class Prefetcher:
             start = max(now, arrivals.get(time, 0))
             now, idle = start + price.cycles, max(idle, start) + price.flash
             # A copy that had to queue past the end of this task would hold up the commands of the next.
-            while waiting and (idle < now or waiting[0].first == time + 1) and self._claim(waiting[0], time):
-                arrivals[waiting[0].first] = idle = idle + self._cycles(waiting[0])
-                yield waiting.popleft()
+            while waiting and (idle < now or waiting[0].first == time + 1):
+                transfer: Transfer | None = waiting[0]
+                if not self._claim(waiting[0], time):
+                    transfer = self._overtaking(waiting, time, due) if idle < now else None
+                if transfer is None:
+                    break
+                arrivals[transfer.first] = idle = idle + self._cycles(transfer)
+                waiting.remove(transfer)
+                yield transfer
+
+    def _due(self, times: range, transfers: Sequence[Transfer]) -> dict[WeightBuffer, int]:
+        """The last task during which each copy of weights can start, if no task is to wait for any copy."""
+        prices = (self.tasks[time].price for time in times)
+        spare = list(accumulate((max(price.cycles - price.flash, 0) for price in prices), initial=0.0))
+        due, moment = {}, spare[-1]
+        for transfer in reversed(transfers):
+            moment = min(moment, spare[transfer.first - times.start]) - self._cycles(transfer)
+            if isinstance(transfer, WeightBuffer):
+                due[transfer] = times.start + bisect_right(spare, moment) - 1
+        return due
+
+    def _overtaking(
+        self, waiting: deque[Transfer], time: int, due: dict[WeightBuffer, int]
+    ) -> Transfer | None:
+        """Weights go ahead of a table whose slot is in use, if they would be late after it."""
+        if not isinstance(head := waiting[0], TableLoad):
+            return None
+        weights = next((x for x in islice(waiting, _LOOKAHEAD) if isinstance(x, WeightBuffer)), None)
+        return weights if weights and due[weights] <= head.earliest and self._claim(weights, time) else None
 
     def rectangle(self, buffer: WeightBuffer) -> tuple[int, int, int, int]:
         """Its addresses and times, as they are after any move."""
