@@ -177,6 +177,20 @@ def test_a_side_is_calibrated_on_the_samples_that_reach_it(tmp_path):
     assert [x for x in warnings if x.startswith("No calibration sample reaches the 'else' side of 'y'")]
 
 
+def test_the_refinements_work_inside_a_side(tmp_path):
+    """Its hidden channels differ a hundredfold in size."""
+    gains = np.geomspace(0.1, 10, 64, dtype=np.float32)
+    weights = {"up": normal(16, 64) * gains, "down": normal(64, 4) / gains[:, None]}
+    model = saved(tmp_path, EARLY_EXIT, first=(16, 16), head=(16, 4), zero=ZERO, **weights)
+    plain, refined = (
+        Compiled(
+            model, {"x": sided(96)}, f"quantize.refine={refine}", target="cpu", precision="int8", no_gate=True
+        )
+        for refine in ("off", "on")
+    )
+    assert refined.sqnr_db("y") > plain.sqnr_db("y") + 6
+
+
 def test_calls_that_take_another_path_are_counted(tmp_path):
     x = sided(12)
     x[:4] = 1e-6

@@ -2,10 +2,11 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import NamedTuple
 
 from npuc.ir import Array, DType, Graph, Node
+from npuc.ir.regions import flattened
 from npuc.primitives.weight_types import WeightType
 from npuc.quant.error.fake_quantizer import FakeQuantizer
 from npuc.quant.error.stacks import Sample, has_float_weights
@@ -18,6 +19,7 @@ from npuc.quant.refine.fitting import Fitter
 from npuc.quant.refine.headroom import with_headroom
 from npuc.quant.refine.holdout import Verdict
 from npuc.quant.refine.profile import last_axis
+from npuc.quant.refine.regions import Place, entries, weighted_regions, with_regions
 from npuc.quant.refine.tensors import TensorRefiner, Tensors
 from npuc.quant.rounding import Levels
 from npuc.quant.widths import wide_tensors
@@ -76,11 +78,15 @@ class Refiner:
         self._evidence = Evidence(graph, samples, self._pinned)
         self._unpromoted: dict[Scheme, Tensors] = {}
         self._refined: dict[Choices, Refined] = {}
+        # The float graph and the ranges that each of those was quantized from.
+        self._fitted: dict[Choices, Tensors] = {}
+        self._inner: dict[tuple[Place, Scheme], Refiner] = {}
 
     def plain(self, choices: Choices) -> Refined:
         """Quick: weights are rounded to the nearest level."""
         tensors = self._tensors(choices)
-        return Refined(self._nearest(choices, tensors)[0], tensors.graph, tensors.verdicts)
+        nearest, _ = self._nearest(choices, tensors)
+        return Refined(self._quantized(choices, nearest), tensors.graph, tensors.verdicts)
 
     def unrefined(self, choices: Choices) -> Graph:
         """Quicker still, for its types and sizes: no sample is run."""
@@ -89,7 +95,10 @@ class Refiner:
     def quantize(self, choices: Choices) -> Refined:
         """With fitted weights and biases."""
         if choices not in self._refined:
-            self._refined[choices] = self._fit_weights(choices)
+            made, fitted = self._fit_weights(choices)
+            if (whole := self._refine_regions(choices, fitted)) is not fitted:
+                made = Refined(self._quantized(choices, whole), made.original, whole.verdicts)
+            self._refined[choices], self._fitted[choices] = made, whole
         return self._refined[choices]
 
     def _scheme_of(self, choices: Choices) -> Scheme:
@@ -107,25 +116,71 @@ class Refiner:
             self._unpromoted[scheme] = refiner.run(self._steps)
         return refiner.relaxed(self._unpromoted[scheme], choices.wide if scheme.dtype is DType.INT8 else ())
 
-    def _fit_weights(self, choices: Choices) -> Refined:
+    def _fit_weights(self, choices: Choices) -> tuple[Refined, Tensors]:
         tensors, steps = self._tensors(choices), [x for x in ("rounding", "bias") if x in self._steps]
-        graph, (plain, stepped), evidence = tensors.graph, self._nearest(choices, tensors), self._evidence
+        (nearest, stepped), evidence = self._nearest(choices, tensors), self._evidence
+        graph, plain = tensors.graph, self._quantized(choices, nearest)
         if not steps or not any(map(has_float_weights, graph.nodes)):
-            return Refined(plain, graph, tensors.verdicts)
+            return Refined(plain, graph, tensors.verdicts), nearest
         held = evidence.some(evidence.held, max(evidence.room // _DECIDING_EVERY, 1))
         fit, fake = evidence.some(evidence.fit, evidence.room - len(held)), FakeQuantizer(graph, plain)
         levels = {
             x: Levels.of(8 if x in stepped else choices.bits.get(x.name, 8), choices.formats.get(x.name))
             for x in filter(has_float_weights, fake.layers)
         }
-        fitted = Fitter(graph, fake, levels, steps, fit, held).run()
-        quantized = self._quantized(choices, Tensors(fitted, tensors.ranges, tensors.unclipped))
+        fitted = replace(tensors, graph=Fitter(graph, fake, levels, steps, fit, held).run())
+        quantized = self._quantized(choices, fitted)
         noises = (evidence.holdout.noise(graph, x) for x in (plain, quantized))
         verdict = Verdict.of(" and ".join(steps), *noises)
-        return Refined(quantized if verdict.kept else plain, graph, (*tensors.verdicts, verdict))
+        kept = replace(fitted if verdict.kept else nearest, verdicts=(*tensors.verdicts, verdict))
+        return Refined(quantized if verdict.kept else plain, graph, kept.verdicts), kept
 
-    def _nearest(self, choices: Choices, tensors: Tensors) -> tuple[Graph, Collection[Node]]:
-        """With nearest rounding, and the layers whose channels have steps by their effects."""
+    def _refine_regions(self, choices: Choices, tensors: Tensors) -> Tensors:
+        """Each on the inputs that reach it. It is 16 bits wide if any result is, as in the quantizer."""
+        if not (self._steps and (regions := weighted_regions(self.graph))):
+            return tensors
+        nodes, wide = {x.name: x for x in self.graph.nodes}, wide_tensors(self.graph, choices.wide)
+        ranges, verdicts, scheme = dict[str, Range](), list(tensors.verdicts), self._scheme_of(choices)
+        for place, region in regions.items():
+            node = nodes[place[0]]
+            is_wide = not wide.isdisjoint(self.graph.users[node])
+            inner = self._refiner_of(place, region, scheme.at(DType.INT16) if is_wide else scheme)
+            verdicts += (
+                replace(x, step=f"{x.step} in '{node.label}'") for x in inner.quantize(choices).verdicts
+            )
+            regions[place] = inner._fitted[choices].graph
+            ranges |= inner._fitted_ranges(choices)
+        merged = ({**each, **ranges} for each in (tensors.ranges, tensors.unclipped))
+        return Tensors(
+            with_regions(tensors.graph, regions), next(merged), next(merged), verdicts=tuple(verdicts)
+        )
+
+    def _fitted_ranges(self, choices: Choices) -> dict[str, Range]:
+        """Of this graph's tensors alone, each for the width that it has."""
+        made, is_narrow = self._fitted[choices], self._scheme.dtype is DType.INT8
+        wide = wide_tensors(made.graph, choices.wide)
+        return {
+            x.name: (made.ranges if is_narrow and x not in wide else made.unclipped)[x.name]
+            for x in flattened(made.graph).nodes
+            if x.name in made.ranges
+        }
+
+    def _refiner_of(self, place: Place, region: Graph, scheme: Scheme) -> "Refiner":
+        """The graph around it decides how its inputs and outputs are stored, and what they are for."""
+        if (place, scheme) not in self._inner:
+            pinned = self._pinned | {x.name for x in (*region.inputs, *region.outputs)}
+            samples, steps = self._entries[place], self._steps - {"scores"}
+            self._inner[place, scheme] = Refiner(
+                region, self._given, samples, scheme, mixing=self._mixing, steps=steps, pinned=pinned
+            )
+        return self._inner[place, scheme]
+
+    @cached_property
+    def _entries(self) -> Mapping[Place, Sequence[Sample]]:
+        return entries(self.graph, self._evidence.samples)
+
+    def _nearest(self, choices: Choices, tensors: Tensors) -> tuple[Tensors, Collection[Node]]:
+        """For nearest rounding, and the layers whose channels have steps by their effects."""
         graph = tensors.graph
         names = choices.by_effect & choices.bits.keys() if self._steps and self._scheme.per_channel else ()
         own = {x.name: x for x in self.graph.nodes if x.name in names}
@@ -135,7 +190,7 @@ class Refiner:
             if x.name in own and has_float_weights(x) and graph.only_user(x.inputs[1])
         }
         stepped = replace(tensors, graph=with_steps(graph, steps)) if steps else tensors
-        return self._quantized(choices, stepped), steps.keys()
+        return stepped, steps.keys()
 
     def _channel_steps(self, layer: Node, own: Node, bits: float, tensors: Tensors) -> Array:
         """`own` is the layer as it was before its channels were rescaled."""
