@@ -3,6 +3,7 @@
 import json
 import re
 
+import numpy as np
 import pytest
 
 import npuc
@@ -14,6 +15,8 @@ from tests.text_models import QUICK
 pytestmark = pytest.mark.corpus
 
 KIB, LAYERS, TOKENS = 1024, 5, 12
+# Two of the eight stories.
+CALIBRATED = 128
 
 
 @pytest.fixture(scope="module")
@@ -24,9 +27,11 @@ def source(shared):
 @pytest.fixture(scope="module")
 def built(source, tmp_path_factory):
     path = tmp_path_factory.mktemp("stories") / "decoder.npu"
+    rows = np.load(source / "calib.npz")
+    np.savez(data := path.with_name("text.npz"), **{name: rows[name][:CALIBRATED] for name in rows})
     result = npuc.compile(
         source / "model_float.onnx",
-        data=source / "calib.npz",
+        data=data,
         eval_data=source / "eval.npz",
         state={f"present_{kind}{i}": f"past_{kind}{i}" for i in range(LAYERS) for kind in "kv"},
         precision="int8",
