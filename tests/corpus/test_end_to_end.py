@@ -7,7 +7,7 @@ from tests.corpus.models import QUICK, TINY, UNREFINED, compile_model, few_sampl
 pytestmark = pytest.mark.corpus
 
 # Within 2 dB of what each reaches, and beyond what it reaches without the refinements.
-FLOORS_DB = dict(zip(TINY, [29.0, 28.8, 34.0, 41.0], strict=True))
+FLOORS_DB = dict(zip(TINY, [29.0, 32.2, 34.0, 41.0], strict=True))
 
 
 @pytest.mark.parametrize("name", TINY)

@@ -12,6 +12,7 @@ from npuc.ops.convolutions import TransposedConv
 from npuc.ops.norms import Normalize
 from npuc.quant import Range
 from npuc.quant.ranges import Scheme
+from npuc.quant.refine import tensors
 from npuc.quant.refine.equalization import rescaled
 from npuc.quant.refine.patches import patches, positions
 from npuc.quant.refine.refiner import STEPS, Choices, Refiner
@@ -133,6 +134,20 @@ def test_ranges_leave_room_for_what_few_samples_cannot_show():
         )
         gains.append(sqnr(graph, made.graph, samples[60:]) - sqnr(graph, plain.graph, samples[60:]))
     assert min(gains) > -0.3 and np.mean(gains) > 2
+
+
+@pytest.mark.parametrize("saturates", [True, False])
+def test_peaks_are_cut_deeper_only_where_the_outputs_do_not_mind(saturates, monkeypatch):
+    b, x = start(1, 64)
+    square = b.add(ops.Mul(), x, x)
+    peaky = b.add(ops.Mul(), square, square, name="peaky")
+    graph = b.finish([b.add(ops.Function.named("tanh" if saturates else "abs"), peaky)])
+    samples, figures = draw(graph, 160), []
+    for bolder in (tensors._BOLDER, ()):
+        monkeypatch.setattr(tensors, "_BOLDER", bolder)
+        made = refiner(graph, samples[:60], ["ranges"]).plain(Choices())
+        figures.append(sqnr(graph, made.graph, samples[60:]))
+    assert figures[0] > figures[1] + 1 if saturates else figures[0] == figures[1]
 
 
 @pytest.mark.parametrize("symmetric", [False, True])

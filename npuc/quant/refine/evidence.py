@@ -27,6 +27,7 @@ _MOST_ALIVE = 7 * 10**7
 _FITTING_SHARE, _HELD_SHARE, _DERIVED_SHARE = 1 / 3, 1 / 12, 1 / 16
 _MOST_DERIVED = 64
 _MOST_REPEATS = 4
+_LEAST_COMPARED, _MOST_COMPARED = 12, 128
 # A channel that no probe reached on a few samples may yet matter. It gets this share of the median.
 _LEAST_SENSITIVITY = 0.02
 # Five CNNs have from 3 to 15.
@@ -58,6 +59,15 @@ class Evidence:
     def holdout(self) -> Holdout:
         repeats = min(int(self._affordable * _HELD_SHARE) // len(self.held), _MOST_REPEATS)
         return Holdout(self.graph, self.some(self.held, len(self.held)), repeats)
+
+    @cached_property
+    def many(self) -> Holdout | None:
+        """The held samples and fitted ones. None if there are too few, or if so many take too long."""
+        count = min(int(self._affordable * _HELD_SHARE), len(self.samples), _MOST_COMPARED)
+        if count < _LEAST_COMPARED:
+            return None
+        held = self.some(self.held, count // 2)
+        return Holdout(self.graph, [*held, *self.some(self.fit, count - len(held))], 1)
 
     @cached_property
     def ties(self) -> Ties:

@@ -17,6 +17,8 @@ from npuc.quant.error.stacks import Sample, chunks, exactly, walk
 _ENOUGH_VALUES = 1024
 # A step that loses more is dropped, however few samples say so.
 _MOST_DOUBT_DB = 1.0
+# With so few samples, their own spread is in doubt too.
+_FEW_SAMPLES = 16
 _LEAST_NOISE, _MOST_NOISE = 1e-15, 1e15
 
 
@@ -31,13 +33,25 @@ class Verdict:
     @staticmethod
     def of(step: str, before: Array, after: Array) -> "Verdict":
         """From the noise of each sample. Steps gain on average, so a loss within chance does not drop one."""
-        gain = 10 * math.log10(before.sum() / after.sum())
-        spread = float((after / after.mean() - before / before.mean()).std())
-        error_db = 10 * math.log10(1 + spread / math.sqrt(len(before) - 1)) if len(before) > 1 else 0.0
+        gain, error_db = _gain_db(before, after)
         return Verdict(step, gain > -min(error_db, _MOST_DOUBT_DB), gain)
 
     def __str__(self) -> str:
         return f"{self.step}: {self.gain_db:+.1f} dB, {'kept' if self.kept else 'dropped'}"
+
+
+def sure_gain_db(before: Array, after: Array) -> float:
+    """From each sample's noise: the gain, less its standard error, or more of those if samples are few."""
+    gain, error_db = _gain_db(before, after)
+    return gain - (1 + _FEW_SAMPLES / len(before)) * error_db
+
+
+def _gain_db(before: Array, after: Array) -> tuple[float, float]:
+    """With its standard error."""
+    gain = 10 * math.log10(before.sum() / after.sum())
+    spread = float((after / after.mean() - before / before.mean()).std())
+    error_db = 10 * math.log10(1 + spread / math.sqrt(len(before) - 1)) if len(before) > 1 else 0.0
+    return gain, error_db
 
 
 class Holdout:

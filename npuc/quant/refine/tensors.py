@@ -14,7 +14,7 @@ from npuc.quant.error.stacks import stacked
 from npuc.quant.ranges import Range, Scheme
 from npuc.quant.refine.equalization import Equalizer, factors_of, rescaled, rescaled_ranges
 from npuc.quant.refine.evidence import Evidence
-from npuc.quant.refine.holdout import Verdict
+from npuc.quant.refine.holdout import Verdict, sure_gain_db
 from npuc.quant.refine.input_levels import off_the_ties, on_own_levels
 from npuc.quant.refine.profile import Profile
 from npuc.quant.refine.range_fitting import adjustable, fit_range
@@ -23,6 +23,8 @@ from npuc.quant.widths import wide_tensors
 
 # So many samples show whether an input has levels of its own.
 _INPUT_SAMPLES = 16
+# Shares of the usual harm of clipping, for a model whose peaks lie where they hardly matter.
+_BOLDER = (1 / 8, 1 / 64)
 
 
 @dataclass(frozen=True)
@@ -57,8 +59,11 @@ class TensorRefiner:
             "ranges": "ranges" in steps and is_narrow and bool(adjustable(graph, self._fixed())),
         }
         tensors = Tensors(graph, self.given, self.given)
-        for verdict in self._try([step for step, is_able in able.items() if is_able]):
-            made = self._step(verdict.step, tensors, self.evidence.profile) if verdict.kept else tensors
+        verdicts, caution = self._try([step for step, is_able in able.items() if is_able])
+        for verdict in verdicts:
+            made = (
+                self._step(verdict.step, tensors, self.evidence.profile, caution) if verdict.kept else tensors
+            )
             tensors = replace(made, verdicts=(*made.verdicts, replace(verdict, kept=made is not tensors)))
         if "ranges" in steps and is_narrow:
             tensors = self._fit_inputs(tensors)
@@ -78,11 +83,14 @@ class TensorRefiner:
         ranges, unclipped = {**tensors.ranges, **moved}, {**tensors.unclipped, **moved}
         return self._kept_together(replace(tensors, graph=made, ranges=ranges, unclipped=unclipped))
 
-    def _try(self, steps: Sequence[str]) -> list[Verdict]:
-        """Even the plain ranges are those of the fitted samples here, so that the others can exceed them."""
+    def _try(self, steps: Sequence[str]) -> tuple[list[Verdict], float]:
+        """Also gives the caution to fit ranges with.
+
+        Even the plain ranges are those of the fitted samples here, so that the others can exceed them.
+        """
+        evidence, verdicts, caution = self.evidence, list[Verdict](), 1.0
         if not steps:
-            return []
-        evidence, verdicts = self.evidence, []
+            return verdicts, caution
         seen = {x: channels.of(evidence.fit) for x, channels in evidence.profile.items()}
         shrunk = {
             x.name: self.given[x.name].moved(evidence.profile[x].span, seen[x].span)
@@ -92,19 +100,35 @@ class TensorRefiner:
         tensors = Tensors(evidence.graph, ranges := {**self.given, **shrunk}, ranges)
         noise = self._noise(tensors)
         for step in steps:
-            option = self._step(step, tensors, seen)
+            caution = self._caution(tensors, seen) if step == "ranges" else caution
+            option = self._step(step, tensors, seen, caution)
             verdicts.append(
                 Verdict.of(step, noise, after := noise if option is tensors else self._noise(option))
             )
             if verdicts[-1].kept:
                 tensors, noise = option, after
-        return verdicts
+        return verdicts, caution
+
+    def _caution(self, tensors: Tensors, seen: Profile) -> float:
+        """Deeper cuts have to gain beyond doubt. They take the fitted samples' peaks, so all testify."""
+        if (many := self.evidence.many) is None:
+            return 1.0
+
+        def noise(caution: float) -> Array:
+            option = self._fit_ranges(tensors, seen, caution)
+            return many.noise(option.graph, self.quantize(option), self.weight_error)
+
+        usual = noise(1.0)
+        gains = {caution: sure_gain_db(usual, noise(caution)) for caution in _BOLDER}
+        return max({1.0: 0.0, **gains}.items(), key=lambda pair: pair[1])[0]
 
     def _noise(self, tensors: Tensors) -> Array:
         return self.evidence.holdout.noise(tensors.graph, self.quantize(tensors), self.weight_error)
 
-    def _step(self, step: str, tensors: Tensors, seen: Profile) -> Tensors:
-        return self._equalize(tensors, seen) if step == "equalize" else self._fit_ranges(tensors, seen)
+    def _step(self, step: str, tensors: Tensors, seen: Profile, caution: float) -> Tensors:
+        return (
+            self._equalize(tensors, seen) if step == "equalize" else self._fit_ranges(tensors, seen, caution)
+        )
 
     def _can_equalize(self) -> bool:
         """In an 8-bit graph, tensors that are 16 bits wide anyway have nothing to gain."""
@@ -124,12 +148,13 @@ class TensorRefiner:
             tensors, graph=made, ranges=ranges, unclipped=ranges, equalizer=equalizer, factors=factors
         )
 
-    def _fit_ranges(self, tensors: Tensors, seen: Profile) -> Tensors:
+    def _fit_ranges(self, tensors: Tensors, seen: Profile, caution: float) -> Tensors:
         evidence, ranges = self.evidence, dict(tensors.ranges)
         factors = np.ones((2, len(evidence.ties.free))) if tensors.factors is None else tensors.factors
         for x, shrinks in adjustable(evidence.graph, self._fixed()).items():
             own, given = factors_of(x, evidence.ties, seen, factors), ranges[x.name]
-            fitted = fit_range(given, seen[x], evidence.importance[x], own, shrinks, self.scheme)
+            importance = evidence.importance[x]._replace(clipping=caution * evidence.importance[x].clipping)
+            fitted = fit_range(given, seen[x], importance, own, shrinks, self.scheme)
             bounds = x.op.bounds if isinstance(x.op, Clamping) else UNBOUNDED
             ranges[x.name] = Range(*np.clip([fitted.low, fitted.high], bounds.low, bounds.high).tolist())
         return replace(tensors, ranges=ranges)
