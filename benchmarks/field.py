@@ -26,6 +26,8 @@ from npuc.targets import Target, load_target
 _TARGET = "ethos-u55-128"
 _COMPILED = ("vendor/*.tflite", "cases/*_by_vela.tflite")
 _MEAN_ARENA = 0.8
+# Beside the NPU's own operator, those that only keep a state.
+_NO_CPU_WORK = (ETHOS_U, "CALL_ONCE", "VAR_HANDLE", "READ_VARIABLE", "ASSIGN_VARIABLE")
 
 _Report = dict[str, Any]
 
@@ -106,7 +108,7 @@ def _beside_vela(name: str, source: Path, ours: _Report, artifact: Path) -> _Pai
         fastest.cycles / default.cycles,
         fastest.flash / default.flash,
     )
-    model, left = parse(content), sum(x.kind != ETHOS_U for x in parse(by_vela[0]).operations)
+    model, left = parse(content), sum(x.kind not in _NO_CPU_WORK for x in parse(by_vela[0]).operations)
     return _Pair(
         name,
         ours["sram_bytes"],
@@ -168,9 +170,10 @@ def _against_vela(pairs: Sequence[_Pair]) -> Table:
             "CPU operators: npuc, Vela",
         ],
         "Both compilers' streams are priced by npuc's cost model, which leaves out work on the CPU, so only "
-        "rows with none compare like with like. An LSTM needs more operations and wider tensors than Vela's "
-        "because it equals TFLite Micro bit for bit, which Vela's does not always. On the corpus's int8 "
-        "models the gain in flash is nearly all the dead channels of tiny_vww_mobilenetv1.",
+        "rows with none compare like with like. The 16-bit logistic and tanh of the LSTMs and speaker_id "
+        "equal TFLite Micro's bit for bit, which takes more operations and wider tensors than Vela's "
+        "approximation. On the corpus's int8 models the "
+        "gain in flash is nearly all the dead channels of tiny_vww_mobilenetv1.",
     )
     for pair in pairs:
         cells = pair.name, f"{pair.arena:,}", *_cells(pair.ratios), "{}, {}".format(*pair.on_cpu)
