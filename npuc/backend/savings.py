@@ -5,7 +5,7 @@ from functools import partial
 
 from npuc.backend.costs import Costs
 from npuc.formats.tflite.windows import implicit_padding
-from npuc.hardware.cost.rates import SCALE_RECORD_BYTES
+from npuc.hardware.limits import RECORD_BYTES
 from npuc.ir import Builder, Graph, verify
 from npuc.ops import Operator
 from npuc.passes.savings.columns import Form, convolution, fold_columns, patches
@@ -54,7 +54,7 @@ def _price(costs: Costs, filters: Filters, form: Form) -> tuple[float, float]:
     convolution(b, filters, patches(b, filters, x, form.gather) if form.gather else x, form)
     # A result that is reshaped cannot be kept in bricks.
     cycles = sum(costs.operator(layer, bricks=form.output_columns == 1) for layer in b.nodes)
-    return cycles, sum(costs.weight_bytes(layer) + layer.shape[3] * SCALE_RECORD_BYTES for layer in b.nodes)
+    return cycles, sum(costs.weight_bytes(layer) + layer.shape[3] * RECORD_BYTES for layer in b.nodes)
 
 
 def _keeps_sram(plain: Form, form: Form) -> bool:

@@ -13,8 +13,9 @@ from numpy.typing import NDArray
 from npuc.data.frames import to_pixels, unpack
 from npuc.data.input_stages import InputStages
 from npuc.data.picture import Picture
-from npuc.data.spec import InputSpec, Shape
+from npuc.data.spec import InputSpec
 from npuc.errors import InputError
+from npuc.ir import Shape
 from npuc.ir.frame import CODE_RANGES, LUMA_WEIGHTS, SUBSAMPLING, Box, Frame
 
 

@@ -17,9 +17,10 @@ from npuc.data.picture import Picture
 from npuc.data.placement import Placement
 from npuc.data.preprocess import Preprocess
 from npuc.data.samples import Sample, SampleReader
-from npuc.data.spec import InputSpec, Shape, convert
+from npuc.data.spec import InputSpec, convert
 from npuc.errors import InputError
 from npuc.files import open_file, read_file
+from npuc.ir import Shape
 from npuc.ir.frame import Box, Frame
 from npuc.limits import MAX_PIXELS, require_within
 

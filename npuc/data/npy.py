@@ -15,9 +15,9 @@ import numpy as np
 from numpy.lib import format as npy_format
 from numpy.typing import NDArray
 
-from npuc.data.spec import Shape
 from npuc.errors import InputError
 from npuc.files import open_file
+from npuc.ir import Shape
 from npuc.limits import MAX_DATA_BYTES, MAX_FILE_BYTES, require_within
 
 # What numpy and zipfile raise for a damaged file.

@@ -7,8 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from npuc.data.preprocess import Normalization
-from npuc.data.spec import InputSpec, Shape
+from npuc.data.spec import InputSpec
 from npuc.errors import InputError
+from npuc.ir import Shape
 
 
 @dataclass(frozen=True)

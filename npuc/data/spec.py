@@ -7,9 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from npuc.errors import InputError
+from npuc.ir import Shape
 from npuc.ir.frame import Frame
-
-Shape = tuple[int, ...]
 
 
 @dataclass(frozen=True)

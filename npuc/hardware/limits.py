@@ -11,7 +11,10 @@ MAX_KERNEL_AREA = 4_096
 MAX_POOL_HEIGHT = 256
 MAX_POOL_AREA = 65_536
 MAX_PADDED_AVERAGE_SIDE = 8
+# A larger kernel is worked through in pieces with sides of this length.
+SUB_KERNEL = 8
 
+MAX_WEIGHT = 255
 # Of the absolute weights of one output channel.
 MAX_WEIGHT_SUM = 8_323_072
 
@@ -20,7 +23,8 @@ SPLIT_DEPTH = 16
 
 # In bytes: of bricks, weights, scale records and copies.
 ALIGNMENT = 16
-
+# Of one channel's bias, multiplier and shift.
+RECORD_BYTES = 10
 
 # The bytes for lookup tables, and those of the smallest table.
 TABLE_RAM, TABLE_STEP = 2_048, 256

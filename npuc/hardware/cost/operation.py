@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple
 from npuc.hardware.cost import rates
 from npuc.hardware.cost.buses import CONSTANTS, Buses, read_run, stored_depth, write_run
 from npuc.hardware.cost.window import input_axes
+from npuc.hardware.limits import RECORD_BYTES
 from npuc.hardware.npus import Box, U55Npu
 from npuc.hardware.operations import Compute
 from npuc.targets import MemoryName, Timing
@@ -102,7 +103,7 @@ class _Windowed:
             bus = buses[span.region]
             self.constants[bus.memory] = self.constants.get(bus.memory, 0) + span.length * bus.cycles_per_byte
         latency = buses[op.scales[0].region].read_latency if op.scales else 0
-        self.per_scale = latency * rates.SCALE_RECORD_BYTES / timing.scale_bytes_in_flight
+        self.per_scale = latency * RECORD_BYTES / timing.scale_bytes_in_flight
         # Each core waits for the weights that it has asked for before it asks for more.
         self.weight_latency = buses[op.weights[0].region].read_latency if op.weights else 0
         self.weight_memory = buses[op.weights[0].region if op.weights else CONSTANTS].memory

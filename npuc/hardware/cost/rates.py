@@ -2,14 +2,12 @@
 
 from typing import NamedTuple
 
+from npuc.hardware.limits import SUB_KERNEL
 from npuc.hardware.npus import Box, U55Npu
 from npuc.hardware.operations import Compute, Kind
 from npuc.hardware.u55.shram import slice_depth
 from npuc.targets import Timing
 
-# A kernel is worked through in pieces of at most this many rows and columns.
-SUB_KERNEL = 8
-SCALE_RECORD_BYTES = 10
 # Blocks are handed to the units at no more than this many times the pace of taking the stages in turn.
 BLOCKS_IN_FLIGHT = 4
 

@@ -9,9 +9,10 @@ from typing import NamedTuple
 from npuc.hardware.cost.buses import Bus, Buses, read_run, stored_depth
 from npuc.hardware.cost.operation import Bound, Busy, Cost
 from npuc.hardware.cost.window import Axis
+from npuc.hardware.limits import SUB_KERNEL
 from npuc.hardware.npus import Box, U85Npu, round_up
 from npuc.hardware.operations import BRICK, CHAIN_BUFFERS, HELD, Compute, FeatureMap, Kind
-from npuc.hardware.u85.blocks import SUB_KERNEL, buffer_share, pass_depth
+from npuc.hardware.u85.blocks import buffer_share, pass_depth
 from npuc.hardware.u85.weights import WeightOrder
 from npuc.targets import Timing
 

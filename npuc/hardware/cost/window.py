@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from npuc.hardware.cost.rates import SUB_KERNEL
+from npuc.hardware.limits import SUB_KERNEL
 from npuc.hardware.npus import U55Npu
 from npuc.hardware.operations import Compute, Upscale
 

@@ -3,7 +3,7 @@
 A search calls these functions for every candidate block, so they do plain integer arithmetic only.
 """
 
-from npuc.hardware.limits import SPLIT_DEPTH
+from npuc.hardware.limits import SPLIT_DEPTH, SUB_KERNEL
 from npuc.hardware.npus import BANK_BYTES, Box, U55Npu, round_up
 from npuc.hardware.operations import SHRAM, Banks, Compute, Span, Upscale
 from npuc.hardware.u55.limits import MAX_BLOCK
@@ -12,8 +12,6 @@ OUTPUT_BANKS = 2
 TABLE_BANKS = 2
 # Of a table for 8-bit values. Tables are numbered in steps of the smallest, with a byte for each.
 TABLE_ENTRIES = 256
-# A larger kernel is worked through in pieces with sides of this length.
-SUB_KERNEL = 8
 
 
 def banks_for(npu: U55Npu, op: Compute, block: Box) -> Banks | None:

@@ -12,15 +12,11 @@ from ethosu import mlw_codec
 from numpy.typing import ArrayLike, NDArray
 
 from npuc.hardware.decompressor import Decompressor
+from npuc.hardware.limits import ALIGNMENT, MAX_WEIGHT, RECORD_BYTES, SUB_KERNEL
 from npuc.hardware.npus import StreamError, U55Npu, round_up
 
 Integers = NDArray[np.integer[Any]]
 
-MAX_WEIGHT = 255
-RECORD_BYTES = 10
-_ALIGNMENT = 16
-# A kernel is worked through in pieces that span at most this many rows and columns.
-_SUB_KERNEL = 8
 INPUT_GROUP = 8
 
 
@@ -104,7 +100,7 @@ def _orders(
         input_block, input_group, tap_multiple = 16, INPUT_GROUP, 4 if input_size == 1 else 2
     else:
         input_block, input_group, tap_multiple = held_inputs(input_size), INPUT_GROUP, 1
-    sub_kernel = _SUB_KERNEL // dilation[0], _SUB_KERNEL // dilation[1]
+    sub_kernel = SUB_KERNEL // dilation[0], SUB_KERNEL // dilation[1]
     depths = (len(range(core, block_depth, npu.cores)) for core in range(npu.cores))
     return [
         _Order(depth, npu.micro_block.depth, input_block, input_group, sub_kernel, tap_multiple, part_kernel)
@@ -203,7 +199,7 @@ def encode_scales(
         fields.append(column.astype("<i8").reshape(-1, 1).view(np.uint8)[:, :size])
     records = np.concatenate(fields, axis=1)
     shares = (records[core :: npu.cores].tobytes() for core in range(npu.cores))
-    return tuple(share.ljust(round_up(len(share), _ALIGNMENT), b"\0") for share in shares)
+    return tuple(share.ljust(round_up(len(share), ALIGNMENT), b"\0") for share in shares)
 
 
 def decode_scales(

@@ -3,12 +3,11 @@
 A search calls these functions for every candidate block, so they do plain integer arithmetic only.
 """
 
+from npuc.hardware.limits import SUB_KERNEL
 from npuc.hardware.npus import Box, U85Npu, round_up
 from npuc.hardware.operations import BRICK, HWC, Compute, Kind, Upscale
 from npuc.hardware.u85.limits import MAX_BLOCK
 
-# A larger kernel is worked through in pieces with sides of this length.
-SUB_KERNEL = 8
 _CHAIN_SLOTS = 6
 # The input buffer is handed out in units of these rows and columns, by the NPU's size. They are for input
 # blocks of up to 16 bytes in depth, up to 32, and more; and the second line is for a micro-block of 1 x 4.

@@ -7,14 +7,13 @@ import numpy as np
 from ethosu import mlw_codec
 
 from npuc.hardware.decompressor import Decompressor
+from npuc.hardware.limits import MAX_WEIGHT, RECORD_BYTES, SUB_KERNEL
 from npuc.hardware.npus import StreamError, U85Npu, round_up
 from npuc.hardware.operations import BRICK, Compute, Kernel, Kind, WeightFormat
-from npuc.hardware.u85.blocks import SUB_KERNEL, pass_depth
+from npuc.hardware.u85.blocks import pass_depth
 from npuc.hardware.u85.limits import BIAS_BITS, MULTIPLIER_BITS
 from npuc.ir import Array
 
-MAX_WEIGHT = 255
-RECORD_BYTES = 10
 # The decoders take turns of this many output channels.
 _TURN = 4
 # The fast format's header, to a multiple of which the whole stream is padded.

@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 from npuc.backend.native.compression import STREAM_OVERHEAD, Compressor, Lengths
 from npuc.backend.native.layers import Layer, Variant, Weights
-from npuc.hardware.limits import ALIGNMENT
+from npuc.hardware.limits import ALIGNMENT, RECORD_BYTES
 from npuc.hardware.npus import U55Npu, round_up
 from npuc.hardware.operations import Kind
-from npuc.hardware.u55.weights import RECORD_BYTES, encode_scales, encode_weights
+from npuc.hardware.u55.weights import encode_scales, encode_weights
 from npuc.ir import Array
 
 

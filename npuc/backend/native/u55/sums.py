@@ -14,8 +14,8 @@ import numpy as np
 
 from npuc import primitives as prim
 from npuc.backend.native.layers import Weights
+from npuc.hardware.limits import MAX_WEIGHT
 from npuc.hardware.operations import BRICK
-from npuc.hardware.u55.weights import MAX_WEIGHT
 from npuc.ir import Array, DType
 from npuc.primitives import Rounding, Scale
 

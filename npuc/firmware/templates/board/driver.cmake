@@ -1,0 +1,22 @@
+# Links `library` to Arm's core driver, with the target's buses. `hooks` names the object for the data cache.
+macro(npuc_link_driver library hooks)
+    set(ETHOSU_DRIVER_DIR "" CACHE PATH "The sources of Arm's ethos-u-core-driver")
+    if(NOT TARGET ethosu_core_driver AND ETHOSU_DRIVER_DIR)
+        set(ETHOSU_TARGET_NPU_CONFIG @accelerator@ CACHE STRING "The NPU that the driver is built for")
+        add_subdirectory("${ETHOSU_DRIVER_DIR}" ethosu_core_driver)
+    endif()
+    if(NOT TARGET ethosu_core_driver)
+        message(FATAL_ERROR "${PROJECT_NAME} needs Arm's core driver. Set ETHOSU_DRIVER_DIR to its folder, or "
+                            "define the target ethosu_core_driver before adding this one.")
+    endif()
+    target_link_libraries(${library} PUBLIC ethosu_core_driver)
+    include(board/ports.cmake)
+    option(NPUC_CACHE_HOOKS "Maintain a Cortex-M's data cache, unless the project's own hooks do" ON)
+    if(NPUC_CACHE_HOOKS)
+        # As an object, since that is linked before the driver in whatever order the libraries are named.
+        add_library(${hooks} OBJECT board/npuc_hooks.c)
+        target_compile_definitions(${hooks} PRIVATE NPUC_NO_PORT_HOOK)
+        target_link_libraries(${hooks} PRIVATE ethosu_core_driver)
+        target_sources(${library} INTERFACE $<TARGET_OBJECTS:${hooks}>)
+    endif()
+endmacro()
