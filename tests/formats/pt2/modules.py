@@ -87,6 +87,22 @@ class Transformer(nn.Module):
         )
 
 
+class Helpers(nn.Module):
+    """Functions that only a plain export keeps by their names."""
+
+    def __init__(self):
+        super().__init__()
+        self.conv = nn.utils.parametrizations.weight_norm(nn.Conv1d(2, 3, 2))
+        self.conv.parametrizations.weight.original0.data *= torch.tensor([1, 2, 3])[:, None, None]
+
+    def forward(self, x):
+        y = self.conv(x)
+        angles = torch.outer(torch.arange(3), torch.linspace(0.5, 2, 4)) + torch.eye(3, 4)
+        across, down = torch.meshgrid(torch.arange(4.0), torch.arange(3.0), indexing="xy")
+        mixed = torch.addcmul(y.lerp(angles.cos(), 0.25), across, f.logsigmoid(y - down), value=0.5)
+        return mixed.movedim(0, -1).swapaxes(0, 1), f.cosine_similarity(y, angles, 2)
+
+
 class Streaming(nn.Module):
     """It writes its buffers through views, and in each of the usual ways."""
 
@@ -196,6 +212,7 @@ CASES = {
         Transformer,
         lambda: torch.randint(0, 9, (CALLS, 1, 5)).index_fill(2, torch.tensor([0]), 1),
     ),
+    "helpers": (Helpers, lambda: rows(1, 2, 5)),
     "streaming": (Streaming, lambda: rows(1, 2, 1)),
     "exit": (Exit, lambda: rows(1, 4) + torch.tensor([2, -2, 2, -2])[:, None, None]),
     "settling": (Settling, lambda: rows(1, 4) * torch.tensor([1, 3, 99, 0.01])[:, None, None]),

@@ -42,7 +42,8 @@ def assert_like_pytorch(file, data):
 
 @pytest.mark.parametrize("form", ["plain", "core"])
 @pytest.mark.parametrize(
-    "name", ["vision", "audio", "transformer", "streaming", "exit", "settling", "spectra", "quantized"]
+    "name",
+    ["vision", "audio", "transformer", "helpers", "streaming", "exit", "settling", "spectra", "quantized"],
 )
 def test_both_vocabularies_give_what_pytorch_gave(tmp_path, name, form):
     assert_like_pytorch(opened(saved(f"{name}.{form}.pt2")), np.load(unpacked(f"{name}.npz", tmp_path)))

@@ -127,6 +127,16 @@ def _logarithm(base: float, e: Emitter, x: Tensor) -> str:
 ROWS.update(log2=partial(_logarithm, 2), log10=partial(_logarithm, 10))
 
 
+@row("lerp")
+def _interpolate(e: Emitter, x: Tensor, end: Tensor, weight: Operand) -> str:
+    return e.add("Add", e.typed(x), e.add("Mul", _binary("Sub", e, end, x), e.typed(weight)))
+
+
+@row("addcmul")
+def _add_product(e: Emitter, x: Tensor, tensor1: Tensor, tensor2: Tensor, value: float = 1) -> str:
+    return e.add("Add", e.typed(x), e.add("Mul", _binary("Mul", e, tensor1, tensor2), e.typed(value)))
+
+
 @row("ne")
 def _differs(e: Emitter, x: Tensor, other: Operand) -> str:
     return e.add("Not", _compare("Equal", e, x, other))
@@ -200,6 +210,11 @@ def _softplus(e: Emitter, x: Tensor, beta: float = 1, threshold: float = 20) -> 
     if beta == 1:
         return e.add("Softplus", x.name)
     return e.add("Div", e.add("Softplus", _binary("Mul", e, x, beta)), e.typed(beta))
+
+
+@row("log_sigmoid")
+def _log_sigmoid(e: Emitter, x: Tensor) -> str:
+    return e.add("Neg", e.add("Softplus", e.add("Neg", x.name)))
 
 
 @row("glu")

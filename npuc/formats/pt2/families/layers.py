@@ -40,6 +40,11 @@ def _baddbmm(e: Emitter, x: Tensor, batch1: Tensor, batch2: Tensor, beta: float 
     return e.add("Add", product, e.add("Mul", x.name, e.constant(beta))) if beta else product
 
 
+@row("outer")
+def _outer(e: Emitter, x: Tensor, vec2: Tensor) -> str:
+    return e.add("Mul", e.reshape(e.typed(x), (-1, 1)), e.typed(vec2))
+
+
 @row("einsum")
 def _einsum(e: Emitter, equation: str, tensors: Sequence[Tensor], path: Any = None) -> str:
     return e.add("Einsum", *(x.name for x in tensors), equation=equation.replace(" ", ""))

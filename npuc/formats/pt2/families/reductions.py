@@ -68,6 +68,23 @@ def _norm(e: Emitter, x: Tensor, ord: float = 2, dim: Dims = None, keepdim: bool
     return _reduce(f"ReduceL{int(ord)}", e, x, dim, keepdim)
 
 
+@row("_weight_norm")
+def _weight_norm(e: Emitter, v: Tensor, g: Tensor, dim: int = 0) -> str:
+    """To PyTorch, a `dim` of -1 means the whole tensor here."""
+    length = _reduced(
+        e, "ReduceL2", v.name, [axis for axis in range(v.rank) if dim == -1 or axis != axis_in(v, dim)]
+    )
+    return e.add("Mul", v.name, e.add("Div", g.name, length))
+
+
+@row("cosine_similarity")
+def _cosine_similarity(e: Emitter, x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> str:
+    shape, floor = np.broadcast_shapes(x1.shape, x2.shape), e.constant(eps)
+    whole = (e.expand(x.name, shape) for x in (x1, x2))
+    units = (e.add("Div", x, e.add("Max", _reduced(e, "ReduceL2", x, [dim]), floor)) for x in whole)
+    return _reduced(e, "ReduceSum", e.add("Mul", *units), [dim], keep=False)
+
+
 @row("var")
 def _variance(
     e: Emitter,

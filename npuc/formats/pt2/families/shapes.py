@@ -63,6 +63,15 @@ def _transpose(e: Emitter, x: Tensor, dim0: int = 0, dim1: int = -1) -> View:
     return e.permuted(x, tuple(swapped.get(axis, axis) for axis in range(x.rank)))
 
 
+@row("movedim", "moveaxis")
+def _move_axes(e: Emitter, x: Tensor, source: int | Sequence[int], destination: int | Sequence[int]) -> View:
+    pairs = zip(per_axis(destination, 1), per_axis(source, 1), strict=True)
+    moved = {axis_in(x, new): axis_in(x, old) for new, old in pairs}
+    others = (axis for axis in range(x.rank) if axis not in moved.values())
+    return e.permuted(x, tuple(moved[axis] if axis in moved else next(others) for axis in range(x.rank)))
+
+
+ROWS.update(swapdims=_transpose, swapaxes=lambda e, x, axis0, axis1: _transpose(e, x, axis0, axis1))
 ROWS.update(mT=partial(_transpose, dim0=-2), numpy_T=lambda e, x: _permute(e, x, range(x.rank)[::-1]))
 
 
@@ -226,6 +235,26 @@ ROWS["scalar_tensor"] = lambda e, s, dtype=None: e.typed(s)
 @row("arange")
 def _arange(e: Emitter, end: float, start: float = 0, step: float = 1, dtype: Any = None) -> str:
     return e.constant(start + step * np.arange(e.out.shape[0]), e.out.dtype)
+
+
+@row("linspace")
+def _linspace(e: Emitter, start: float, end: float, steps: int, dtype: Any = None) -> str:
+    if isinstance(start, Tensor) or isinstance(end, Tensor):
+        raise Unsupported("tensors for its ends")
+    return e.constant(np.linspace(start, end, e.out.shape[0]), e.out.dtype)
+
+
+@row("eye")
+def _eye(e: Emitter, **_: Any) -> str:
+    return e.constant(np.eye(*e.out.shape[:2]), e.out.dtype)
+
+
+@row("meshgrid")
+def _meshgrid(e: Emitter, tensors: Sequence[Tensor], indexing: str = "ij") -> list[str]:
+    axes = list(range(len(tensors)))
+    axes[:2] = axes[1::-1] if indexing == "xy" else axes[:2]
+    shapes = ([-1 if other == axis else 1 for other in range(len(axes))] for axis in axes)
+    return [e.expand(e.reshape(x.name, shape), e.out.shape) for x, shape in zip(tensors, shapes, strict=True)]
 
 
 def _triangle(upper: bool, e: Emitter, x: Tensor, diagonal: int = 0) -> str:
