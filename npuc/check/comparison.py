@@ -68,6 +68,8 @@ def compare(
     simulator, engine = _engines(executable, len(samples), settings)
     reference, ports = ReferenceLoop(source, graph), graph.interface.single.visible.outputs
     closed_loop = bool(graph.states) and settings.consecutive
+    # First, since it holds the source's loops to their limit. The reference would never leave an endless one.
+    paths = compare_paths(graph, source, samples, closed_loop)
     scorers = [Scorer(port.scored, len(samples) if closed_loop else 0) for port in ports]
     changes = Changes([port.scored for port in ports], samples)
     given = Expected(graph, samples, closed_loop)
@@ -125,7 +127,7 @@ def compare(
         () if samples.synthetic else tuple(changes.worst),
         other_arithmetic=reference.other_arithmetic,
         task=task_run.score() if task_run else None,
-        paths=compare_paths(graph, source, samples, closed_loop),
+        paths=paths,
     )
 
 

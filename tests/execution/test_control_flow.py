@@ -267,6 +267,25 @@ def test_a_trip_count_may_arrive_as_data_and_passing_the_limit_is_an_error(tmp_p
         assert session.run({"x": np.zeros(4), "count": 5})["y"].shape == (1, 4)
 
 
+def test_a_sample_on_which_only_the_source_never_ends_is_an_error(tmp_path):
+    text = """g (float[1] x) => (float[1] y) {
+        on = Greater(x, zero)
+        y = Loop("", on, x) <body = b (int64 i, bool[1] c, float[1] v) => (bool[1] more, float[1] next) {
+            next = Mul(v, v) more = Less(v, half)
+        }>
+    }"""
+    built = Compiled(
+        saved(tmp_path, text, zero=ZERO, half=HALF),
+        {"x": np.linspace(0.6, 1, 8, dtype=np.float32)[:, None]},
+        "loops.limit=4",
+        target="cpu",
+    )
+    # It rounds to 0, so the artifact does not enter the loop.
+    np.savez(tmp_path / "tiny.npz", x=np.full((1, 1), 1e-4, np.float32))
+    with pytest.raises(InputError, match="limit of 4 steps"):
+        npuc.verify(built.path, built.model, tmp_path / "tiny.npz")
+
+
 def test_a_loop_without_a_bound_is_refused(tmp_path):
     with pytest.raises(InputError, match=r"loop 'y' .* Set loops\.limit"):
         Compiled(shrink(tmp_path), {"x": powers()})
