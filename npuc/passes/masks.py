@@ -47,6 +47,8 @@ def _number(x: Node) -> float | None:
 def _is_from_integers(mask: Node) -> bool:
     if mask.is_constant:
         return True
+    if isinstance(mask.op, ops.Gather):
+        return _is_from_integers(mask.inputs[0])
     if isinstance(mask.op, _MOVES) or mask.op in (ops.Calculate("and"), ops.Calculate("or")):
         return all(map(_is_from_integers, mask.inputs))
     if _is_negation(mask):
@@ -70,6 +72,8 @@ def _chosen(b: Builder, mask: Node, on: float, off: float) -> Node:
         return b.constant(np.where(mask.array, on, off))
     if isinstance(mask.op, _MOVES):
         return b.add(mask.op, *(_chosen(b, x, on, off) for x in mask.inputs))
+    if isinstance(mask.op, ops.Gather):
+        return b.add(mask.op, _chosen(b, mask.inputs[0], on, off), mask.inputs[1])
     if _is_negation(mask):
         return _chosen(b, mask.inputs[0], off, on)
     if isinstance(mask.op, ops.Cast):

@@ -21,6 +21,7 @@ from npuc.ops.scale_limits import MAX_GAIN
 from npuc.primitives.weight_types import WeightType, is_compact, is_float
 from npuc.quant.floats import FloatLayers
 from npuc.quant.functions import exportable
+from npuc.quant.masks import Masks
 from npuc.quant.plan import plan_encodings
 from npuc.quant.ranges import Range, Scheme
 from npuc.quant.refine.headroom import with_headroom
@@ -224,12 +225,21 @@ class _Quantizer:
         if self._can_inherit(node, parts):
             shared = parts[0].type
         elif len(parts) == 1 and parts[0].is_constant:
-            # A table keeps its whole range, since calibration may not have looked up every row.
-            shared = self._activation(parts[0]).type
+            shared = self._table_type(node, parts[0])
         else:
             coarsest = max((x.type.scale for x in parts if not x.is_constant), default=0.0)
             shared = self._result(node, op, coarsest / MAX_GAIN)
         return self.b.add(op, *(self._encode(x, shared) if x in parts else x for x in inputs), like=shared)
+
+    def _table_type(self, node: Node, table: Node) -> TensorType:
+        """A table keeps its whole range, since calibration may not have looked up every row.
+
+        That of a mask is only as deep as calibration has found that it needs to be.
+        """
+        span = self.ranges.get(node.name)
+        if table.dtype.is_float and span and table.array.min() <= MASKED and Masks(self.graph).may_mask(node):
+            return self.scheme.encoding(span | Range.of(np.where(table.array > MASKED, table.array, 0)))
+        return self._activation(table).type
 
     def _can_inherit(self, node: Node, parts: Sequence[Node]) -> bool:
         first = parts[0].type

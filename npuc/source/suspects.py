@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 import numpy as np
 
 from npuc.ir import Graph, Node, needed
-from npuc.ops import Conv, Dense, Indicator, MatMul, ReduceMax, Reshape, Softmax
+from npuc.ops import Conv, Dense, Gather, Indicator, MatMul, Minimum, ReduceMax, Reshape, Softmax, Tile, Where
 from npuc.quant import Range
 from npuc.source.source import Source
 
@@ -80,11 +80,11 @@ def about_ranges(graph: Graph, ranges: Mapping[str, Range]) -> list[str]:
 
 
 def _is_mask(node: Node) -> bool:
-    return (
-        _is_mask(node.inputs[0])
-        if isinstance(node.op, Reshape | ReduceMax)
-        else isinstance(node.op, Indicator)
-    )
+    if isinstance(node.op, Gather | Reshape | ReduceMax | Tile):
+        return _is_mask(node.inputs[0])
+    if isinstance(node.op, Where | Minimum):
+        return all(map(_is_mask, node.inputs[-2:]))
+    return isinstance(node.op, Indicator) or (node.is_constant and bool(np.isin(node.array, (0, 1)).all()))
 
 
 def _dead_layers(source: Source) -> list[str]:

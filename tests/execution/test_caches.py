@@ -273,6 +273,23 @@ def test_pytorchs_guarded_softmax_quantizes_and_gives_zeros_for_a_hidden_row(tmp
     assert built.sqnr_db("y") > 30 and set(built.kernels) == {"npu"}
 
 
+@pytest.mark.parametrize("lowest", [-np.inf, -3e38, -1e4])
+@pytest.mark.parametrize(
+    "lookup", ["seen = Gather(triangle, pos) mask = Where(seen, zero, lowest)", "mask = Gather(terms, pos)"]
+)
+def test_a_mask_may_be_the_row_of_a_table_at_the_position(tmp_path, lookup, lowest):
+    text = f"""g (float[2, 1, 6] scores, int64[1] pos) => (float[2, 1, 6] y) {{
+        {lookup} x = Add(scores, mask) y = Softmax(x)
+    }}"""
+    numbers = {"zero": np.float32(0), "lowest": np.float32(lowest), "triangle": np.tri(6, dtype=bool)}
+    numbers["terms"] = np.where(numbers["triangle"], numbers["zero"], numbers["lowest"])
+    built = Compiled(
+        saved(tmp_path, text, **numbers), {"scores": normal(12, 2, 1, 6), "pos": np.arange(12) % 6}
+    )
+    assert built.sqnr_db("y") > 30 and [x for x in built.kernels if x != "npu"] == ["gather"]
+    assert built.path.with_suffix(".ethosu.tflite").exists()
+
+
 @pytest.mark.parametrize(("bits", "zeros"), [(4, ""), (4, "packed"), (4, "real"), (8, "packed"), (2, "")])
 def test_matmul_n_bits(tmp_path, bits, zeros):
     rng, operands = np.random.default_rng(bits), f"x, levels, scales, {zeros}".rstrip(", ")
