@@ -219,6 +219,15 @@ def test_bias_correction_removes_the_mean_error():
     )
 
 
+def test_dead_channels_do_not_keep_the_live_ones_at_eight_bits():
+    b, x = start(1, 16)
+    hidden = layer(b, ops.Dense(), x, 16, 16, gains=np.where(np.arange(16) < 4, 1, 1e-9), name="hidden")
+    graph = b.finish([layer(b, ops.Dense(), hidden, 4, 16)])
+    choices = Choices(bits={"hidden": 4}, by_effect=frozenset(["hidden"]))
+    made = refiner(graph, draw(graph), ["rounding"]).quantize(choices).graph
+    assert 4 <= np.abs(named(made, "hidden").inputs[1].array).max() <= 16
+
+
 def test_shared_weights_stay_shared():
     b, x = start(1, 20, 16)
     first = layer(b, ops.Dense(), x, 16, 16, name="first")

@@ -18,15 +18,18 @@ from npuc.quant.refine.profile import by_group
 _POWER = 0.25
 # No channel's step is more than this many times the median, however little the samples show of it.
 _MOST_COARSENESS = 8.0
+# A channel whose weights do less than this share of the mean harm is dead. Most of a layer's may be.
+_DEAD = 1e-4
 
 
 def channel_steps(layer: Node, bits: float, importance: Array, input_power: Array) -> Array:
-    """The median channel has these bits. `importance` is of its results, and `input_power` of its operand."""
+    """The median live channel has these bits. `importance` is of the results, `input_power` of the input."""
     weights = by_group(layer, layer.inputs[1].array)
     peaks = np.abs(weights).max((2, 3)).astype(np.float64)
     powers = np.broadcast_to(input_power, layer.inputs[0].shape[-1:]).reshape(len(weights), -1)
     noise = importance.reshape(peaks.shape) * powers.mean(1, keepdims=True)
-    if not (live := (noise > 0) & (peaks > 0)).any():
+    harm = noise * peaks**2
+    if not (live := harm > _DEAD * harm.mean()).any():
         noise, live = np.ones(peaks.shape), peaks >= 0
     least = np.median(noise[live]) / _MOST_COARSENESS ** (1 / _POWER)
     shares = np.maximum(noise, least) ** -_POWER
