@@ -31,6 +31,7 @@ _MOST_FLOAT_ROUNDS, _RUN_FOR_FLOATS = 3, 8
 _FLOAT: WeightType = "float32"
 # Flash that may stay unused, as a share of the budget.
 _FLASH_SLACK = 0.01
+_LEAST_SAVED_SHARE = 0.5
 # Flash is ample beyond so many times the plain constants, with room for each operator and for a runtime.
 _AMPLE_FACTOR, _AMPLE_BYTES_EACH, _AMPLE_BYTES = 2, 2**13, 2**18
 # What doubling all tensors counts for, beside doubling all cycles.
@@ -252,7 +253,8 @@ class Search:
         if (size := self._footprint(choices).flash) <= budget or not self._free_layers:
             return choices
         thinner, best = self._thinner(start), None
-        wanted = thinner.saved_by(choices.bits) + size - budget * (1 - _FLASH_SLACK / 2)
+        first_size, first_saved = size, thinner.saved_by(choices.bits)
+        wanted = first_saved + size - budget * (1 - _FLASH_SLACK / 2)
         for attempt in range(3 * _MOST_REFITS):
             fewer = self._thinned(start, choices, thinner.bits_to_save(wanted))
             size = self._footprint(fewer).flash
@@ -268,7 +270,10 @@ class Search:
                 break
             # Once several tries have missed, it aims lower and lower.
             slack = _FLASH_SLACK / 2 * 2 ** max(attempt - 1, 0) if best is None else _FLASH_SLACK / 2
-            wanted = thinner.saved_by(fewer.bits) + size - budget * (1 - slack)
+            # Estimates count channels that are pruned later, so only a share of what they promise is saved.
+            saved = thinner.saved_by(fewer.bits)
+            share = min(max((first_size - size) / max(saved - first_saved, 1), _LEAST_SAVED_SHARE), 1.0)
+            wanted = saved + (size - budget * (1 - slack)) / share
         if best is None:
             self.notes.append(f"Even with the fewest weight bits, flash needs {size:,} bytes.")
             return choices
