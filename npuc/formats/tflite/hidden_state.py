@@ -3,11 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from npuc.formats.tflite.emitter import ModelWriter, Tensor
+from npuc.formats.tflite.versions import version
 from npuc.ir import Array, DType
+
+# Those that can be copied to and from a variable tensor.
+_RANKS = range(1, 6)
 
 
 @dataclass(frozen=True)
@@ -26,7 +29,7 @@ def hide_states(w: ModelWriter, states: Sequence[HiddenState], prefer_resources:
     if not states:
         return
     body, w.operators = w.operators, []
-    if prefer_resources or not all(map(_starts_as_variable, states)):
+    if prefer_resources or not all(_starts_as_variable(x) and x.before.type.rank in _RANKS for x in states):
         stores = _as_resources(w, states)
         w.operators += body
         for handle, state in zip(stores, states, strict=True):
@@ -47,9 +50,9 @@ def _starts_as_variable(state: HiddenState) -> bool:
 
 
 def _copy(w: ModelWriter, source: Tensor, target: Tensor) -> None:
-    """The shape is in the options. A scalar in its place keeps NXP's delegate from claiming the copy."""
-    operands = [source, w.constant(np.array(0, np.int32))]
-    w.effect("RESHAPE", operands, [target], schema.ReshapeOptionsT(list(target.type.shape)))
+    """Not by RESHAPE, with which LiteRT cannot write a variable tensor, and which NXP's delegate claims."""
+    number = version("BROADCAST_TO", [source.type], target.type, None)
+    w.effect("BROADCAST_TO", [source, w.integers(target.type.shape)], [target], None, number)
 
 
 def _as_resources(w: ModelWriter, states: Sequence[HiddenState]) -> list[Tensor]:

@@ -6,6 +6,7 @@ import numpy as np
 import onnx
 import pytest
 from ai_edge_litert import schema_py_generated as schema
+from ai_edge_litert.interpreter import Interpreter, OpResolverType
 from tflite_micro.python.tflite_micro import runtime
 
 import npuc
@@ -93,6 +94,8 @@ def test_it_has_the_sources_ports_and_results(build, codegen, tmp_path):
     drop_in, warnings = compiled(source, tmp_path, drop_in=True, codegen=codegen)
     assert ports(drop_in) == ports(source) and "--drop-in" not in warnings
     kinds = {operation.kind for operation in parse(drop_in).operations}
+    # NXP's delegate refuses one beside an `ethos-u` operator.
+    assert codegen == "vela" or "RESHAPE" not in kinds
     assert "ethos-u" in kinds and ("VAR_HANDLE" in kinds) == (build is with_resource)
     np.testing.assert_array_equal(*ours_and_micros(source, drop_in, 6, tmp_path))
 
@@ -110,26 +113,27 @@ def test_without_it_other_ports_are_named_and_metadata_stays(build, message, tmp
 
 
 @pytest.mark.parametrize("initial", [None, (0.0,)])
-def test_tflite_micro_itself_keeps_the_state(initial):
-    """It has no NPU here, so all the operators are left on the CPU."""
+def test_both_runtimes_themselves_keep_the_state(initial):
+    """They have no NPU here, so all the operators are left on the CPU."""
     graph = read_tflite(source_of(with_resource), {})
     graph = replace(graph, states=(replace(graph.states[0], initial=initial or graph.states[0].initial),))
     content = write_placed(Placed(graph, {graph.inputs[1]: 0, graph.outputs[1]: 16}), Heritage({}, True))
     assert any(x.is_variable for x in parse(content).tensors) == bool(initial)
     micro = runtime.Interpreter.from_bytes(content, arena_size=2**16)
+    litert = Interpreter(model_content=content, experimental_op_resolver_type=OpResolverType.BUILTIN_REF)
+    litert.allocate_tensors()
     executor, feedback = Executor(graph), Feedback.started(graph)
     for x in random_array(RNG, (5, 1, 6), "int8"):
         micro.set_input(x, 0)
         micro.invoke()
         feedback.take(outputs := executor.run_raw(feedback.into([x, x])))
         np.testing.assert_array_equal(micro.get_output(0), outputs[0])
-
-
-def test_nxps_delegate_leaves_the_copies_of_a_state_to_litert(tmp_path):
-    """It reads the second operand of every RESHAPE, and claims none that has a scalar operand."""
-    drop_in, _ = compiled(source_of(with_variable_tensor), tmp_path, drop_in=True)
-    copies = [x for x in parse(drop_in).operations if x.kind == "RESHAPE"]
-    assert [x.inputs[1].shape for x in copies] == [(), ()]
+        litert.set_tensor(litert.get_input_details()[0]["index"], x)
+        litert.invoke()
+        # Its tanh rounds otherwise.
+        np.testing.assert_allclose(
+            litert.get_tensor(litert.get_output_details()[0]["index"]), outputs[0], atol=1
+        )
 
 
 def test_the_properties_of_an_onnx_source_become_metadata(tmp_path):
