@@ -115,7 +115,7 @@ def test_everything_unsupported_is_listed_at_once():
     m = Model()
     x = m.op("Mystery", [m.input([2, 2])], m.tensor([2, 2], name="one"))
     x = m.op("RELU", [x], m.tensor([2, 2], name="fine"))
-    x = m.op("ADD", [x, x], m.tensor([2, 2], name="two"), options("Add", fusedActivationFunction=5))
+    x = m.op("ADD", [x, x], m.tensor([2, 2], name="two"), options("Add", fusedActivationFunction=9))
     weights = m.constant(np.eye(2, dtype=np.float32))
     x = m.op(
         "FULLY_CONNECTED",
@@ -128,7 +128,7 @@ def test_everything_unsupported_is_listed_at_once():
         read_tflite(m.content(), {})
     assert str(caught.value).splitlines()[1:-2] == [
         "  custom operator Mystery: 'one', 'four'",
-        "  ADD with fusedActivationFunction = SIGN_BIT: 'two'",
+        "  ADD with fusedActivationFunction = ActivationFunctionType 9: 'two'",
         "  FULLY_CONNECTED with weightsFormat = 1: 'three'",
     ]
 
