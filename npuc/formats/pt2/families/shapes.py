@@ -246,7 +246,8 @@ def _linspace(e: Emitter, start: float, end: float, steps: int, dtype: Any = Non
 
 @row("eye")
 def _eye(e: Emitter, **_: Any) -> str:
-    return e.constant(np.eye(*e.out.shape[:2]), e.out.dtype)
+    rows, columns = e.out.shape
+    return e.constant(np.eye(rows, columns), e.out.dtype)
 
 
 @row("meshgrid")
