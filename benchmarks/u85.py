@@ -1,6 +1,5 @@
 """The native back end for the Ethos-U85 beside Vela, both priced by npuc's cost model."""
 
-import os
 import tempfile
 import traceback
 from collections.abc import Iterator
@@ -30,7 +29,7 @@ SMALLEST, FASTEST, NO_WORSE = 0.60, 0.85, 1.02
 
 TRANSFORMER, ASKED_DB, MOST_CYCLES = "vit_dinov2_small_2blocks", 25, 20_000_000
 CALIBRATING, CHECKING = 16, 16
-RANDOM_GRAPHS = int(os.environ.get("NPUC_RANDOM_GRAPHS", 200))
+RANDOM_GRAPHS = 1_000
 
 TOLERANCE = 0.15
 # Cycles of a U85-1024 on an MPS4 board. From results/paper_figures/06_add_model_fidelity/model_fidelity.md
@@ -84,8 +83,8 @@ def _coverage() -> Table:
         f"no CPU operator, DINOv2 at {ASKED_DB} dB in {MOST_CYCLES:,} cycles, and no random graph wrong",
         ["Measure", "Result"],
         f"Models are built for {HEADLINE}; DINOv2 has two blocks, {CALIBRATING} images for calibration and "
-        f"{CHECKING} others for the check. Random graphs take turns at int8 and int16, the three goals "
-        "and the five sizes; the simulator has to equal the executor (NPUC_RANDOM_GRAPHS sets how many).",
+        f"{CHECKING} others for the check. Random graphs of four operators take turns at int8 and int16, "
+        "the three goals and the five sizes, and the simulator has to equal the executor.",
     )
     floats = sorted(corpus().glob("*/model_float*"))
     files = [*sorted(corpus().glob("*/model_*")), *sorted(corpus().parent.glob("field/models/*"))]
