@@ -157,5 +157,8 @@ def _large_models(target: Target) -> Table:
             name, f"{ours:.1f}", goal, f"{theirs:.1f}", "{} (Vela: {})".format(*steps), met=ours <= goal
         )
         if graph is dino:
-            table.headline(f"{name}, on a U55", f"{ours:.0f} million estimated cycles (Vela: {theirs:.0f})")
+            table.headline(
+                f"{name}, on a U55",
+                f"{ours:.0f} million estimated cycles (Vela: {theirs:.0f}, and CPU steps)",
+            )
     return table

@@ -22,7 +22,10 @@ def run() -> Iterator[Table]:
     for name, file in CASES:
         folder = corpus() / name
         data = ["--data", str(folder / "calib.npz"), "--eval-data", str(folder / "eval.npz")]
-        one, many = (_seconds(command, str(folder / file), *data) for command in ("compile", "explore"))
+        # The first compile may also build the C engine, once for all that follow.
+        _, one, many = (
+            _seconds(command, str(folder / file), *data) for command in ("compile", "compile", "explore")
+        )
         table.add(
             f"{name}/{file}",
             f"{one:.1f}",
