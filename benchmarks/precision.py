@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from benchmarks._builds import Built, build, release, settings_of, some_images, warm_cache
+from benchmarks._corpus import corpus
 from benchmarks._table import Table
 
 ASKED_DB = 25
@@ -56,7 +57,8 @@ def times(builds: Mapping[str, tuple[Built, ...]]) -> Table:
         f"Compile time when asked for {ASKED_DB} dB",
         f"{TIME_SHARE:.2f} of release 1.0's time",
         ["Model", "1.0: CPU s", "npuc: CPU s", "Share"],
-        "The same builds, as whole processes. The search fits all weights anew for each of its candidates.",
+        "The same builds, as whole processes. The search fits all weights anew for each of up to eight "
+        "candidates, and scores those with 16-bit tensors in numpy, since C is slower there.",
     )
     for name, (before, now, _) in builds.items():
         theirs, ours = before.cost.cpu_seconds, now.cost.cpu_seconds
@@ -99,8 +101,11 @@ def _analysis_seconds(count: int) -> float:
 
 def _builds(name: str, old: Path) -> tuple[Built, ...]:
     """By release 1.0, by this tree, and in int16 throughout."""
+    from tests.corpus.models import few_samples
+
     with tempfile.TemporaryDirectory() as folder:
+        few = {"eval_data": few_samples(corpus(), name, Path(folder))["eval_data"]}
         settings = settings_of(name)
         settings |= {key: some_images(settings[key], n, Path(folder, key)) for key, n in HARD[name].items()}
         asked = settings | {"gates": {"sqnr_db": ASKED_DB}}
-        return build(asked, old), build(asked), build(settings | _ALL_INT16)
+        return build(asked, old), build(asked), build(settings | _ALL_INT16 | few)
