@@ -82,7 +82,7 @@ class NativeCompiler:
         tuner = backend_of(target).tuner(target)
         parts = partition(self._merged, effort.beam_width, partial(rough_cycles, tuner), target, blocks)
         parts = with_arrivals(parts, target) if streams else parts
-        tuner.share_weights(leaders(parts.network.steps))
+        tuner.share_weights(leaders(parts.network.steps, tuner.order_follows_stride))
         usage = usage_of(parts.network)
         walker = Walker(parts.network, usage, allows(target, RING_WRAP))
         return Scheduler(parts, walker, layouts(parts.network, usage, tuner), tuner, effort.packing_attempts)

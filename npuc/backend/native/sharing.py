@@ -10,7 +10,7 @@ from npuc.backend.native.layers import Layer, Step
 _FEWEST = 64
 
 
-def leaders(steps: Iterable[Step]) -> dict[Layer, Layer]:
+def leaders(steps: Iterable[Step], order_follows_stride: bool) -> dict[Layer, Layer]:
     """For each layer that shares its weights, the one among them with the most work.
 
     All take that one's order of weights, so that the same compressed stream serves them.
@@ -19,7 +19,9 @@ def leaders(steps: Iterable[Step]) -> dict[Layer, Layer]:
     for layer in steps:
         if isinstance(layer, Layer) and layer.weights and (values := layer.weights.values).size >= _FEWEST:
             form = layer.kind, layer.inputs[0].element.size, layer.kernel.dilation_y, layer.kernel.dilation_x
-            alike[form, values.shape, values.dtype, hashlib.sha256(values.tobytes()).digest()].append(layer)
+            strides = (layer.kernel.stride_y, layer.kernel.stride_x) if order_follows_stride else ()
+            digest = hashlib.sha256(values.tobytes()).digest()
+            alike[form, strides, values.shape, values.dtype, digest].append(layer)
     return {
         layer: leader
         for group in alike.values()

@@ -54,6 +54,9 @@ class Tuner(ABC):
 
     npu: Npu
 
+    # Whether a kernel's taps lie in a stream of weights in an order that depends on its strides.
+    order_follows_stride = False
+
     def __init__(
         self, target: Target, model: CostModel, compressor: Compressor[Any], slice_step: int
     ) -> None:

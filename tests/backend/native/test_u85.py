@@ -124,6 +124,14 @@ def test_a_chain_across_a_reshape_is_read_in_its_own_shape():
     on_npu(random_graph(136, DType.INT8, 4), "ethos-u85-2048")
 
 
+def test_layers_with_other_strides_share_no_stream_of_weights():
+    """A dilation of 3 makes three layers of the same weights, and the last has one column and no stride."""
+    m = Maker()
+    window = ops.Window((3, 4), (1, 3), (2, 3), (4, 7, 2, 4))
+    built = on_npu(m.finish([m.convolved(m.input((1, 5, 12, 4)), 15, window)]), U85)
+    assert {op.kernel.stride_x for op in built.computes} == {1, 3}
+
+
 def test_a_resize_runs_in_stripes():
     m = Maker()
     x = m.convolved(m.input((1, 20, 12, 3)), 16)

@@ -29,6 +29,7 @@ _DECODE_SHARE = 0.4
 
 class U85Tuner(Tuner):
     npu: U85Npu
+    order_follows_stride = True
 
     def __init__(self, target: Target) -> None:
         self.npu = U85_NPUS[target.accelerator]
