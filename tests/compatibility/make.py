@@ -86,6 +86,8 @@ def cases():
     gates = {"outputs": {"y": {"sqnr_db": 10, "sqnr_about_mean_db": 5}}}
     small = {"target": "cortex-m4", "goal": "memory", "no_gate": True, "quantize": {"weight_type": "int4"}}
     half, zero, project = np.float32(0.5), np.float32(0), {"project": (16, 16)}
+    steps = {"x": normal(SAMPLES, 16), "pos": np.arange(SAMPLES).reshape(-1, 1)}
+    state = {"state": {"present": "past"}}
     sound = {
         "hop": np.int64(32),
         "window": np.hanning(64).astype(np.float32),
@@ -105,12 +107,8 @@ def cases():
             {"x": 2 * normal(2 * SAMPLES, 8)},
             {"loops": {"limit": 8}, "calibration": "table.json", "precision": "int16"},
         ),
-        "cache": (
-            CACHE,
-            project,
-            {"x": normal(SAMPLES, 16), "pos": np.arange(SAMPLES).reshape(-1, 1)},
-            {"state": {"present": "past"}},
-        ),
+        "cache": (CACHE, project, steps, state),
+        "u85_cache": (CACHE, project, steps, state | {"target": "ethos-u85-256"}),
         "detector": (
             DETECTOR,
             {"head": (6, 3, 4, 4), "shape": np.array([1, 6, 16])},

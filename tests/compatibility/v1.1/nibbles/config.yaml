@@ -1,0 +1,15 @@
+version: 1
+model: model.onnx
+data: data.npz
+eval_data: data.npz
+output: build/model.npu
+quantize:
+  weight_type: int4
+schedule:
+  effort: quick
+check:
+  simulate: 2
+  analysis: 'off'
+target: cortex-m4
+goal: memory
+no_gate: true
