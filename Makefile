@@ -6,7 +6,7 @@ unexport PYTHONDONTWRITEBYTECODE
 # The tests run in two processes, so BLAS threads would only compete with each other.
 PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n 2
 
-.PHONY: demo test lint test-corpus test-packaging test-pytorch fuzz bench
+.PHONY: demo test lint test-slow test-corpus test-packaging test-pytorch fuzz bench
 
 $(VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
@@ -25,6 +25,9 @@ lint: $(VENV)/installed
 
 test: lint
 	$(PYTEST)
+
+test-slow: $(VENV)/installed
+	$(PYTEST) -m slow
 
 test-corpus: $(VENV)/installed
 	$(PYTEST) -m corpus

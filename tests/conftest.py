@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -7,6 +8,12 @@ from click.testing import CliRunner
 import npuc
 
 ROOT = Path(__file__).parent.parent
+
+
+def pytest_collection_finish():
+    """Thousands of collected tests stay alive to the end, so the garbage collector need not visit them."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -20,6 +20,7 @@ def run(*command):
 
 
 @pytest.mark.parametrize("generator", ["Ninja", "Unix Makefiles"])
+@pytest.mark.slow
 def test_the_cmake_rule_rebuilds_when_the_data_changes(generator, samples, tmp_path):
     inputs, build = tmp_path / "my samples", tmp_path / "build"
     inputs.mkdir()
@@ -43,6 +44,7 @@ def test_the_cmake_rule_rebuilds_when_the_data_changes(generator, samples, tmp_p
     assert "Building" not in run("cmake", "--build", build)
 
 
+@pytest.mark.slow
 def test_the_workflow_runs(npuc_cli):
     workflow = yaml.safe_load((ROOT / "examples/github-actions/workflow.yml").read_text())
     assert (ROOT / workflow["env"]["NPUC_SOURCE"] / "pyproject.toml").exists()

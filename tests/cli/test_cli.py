@@ -13,6 +13,9 @@ from npuc.targets import list_targets, load_target
 from tests.conftest import ROOT
 from tests.oracles import run_tflite_micro
 
+# For tests of other things than accuracy.
+UNREFINED = ["--set", "quantize.refine=off", "--set", "check.analysis=off", "--set", "check.simulate=1"]
+
 
 @pytest.fixture
 def digits_build(samples):
@@ -115,6 +118,7 @@ def test_without_data_the_result_is_marked_for_sizing_only(npuc_cli, samples):
     [(["--set", "gates.sqnr_db=90"], "sqnr_db"), (["--sram", "100"], "sram"), (["--flash", "1KiB"], "flash")],
 )
 def test_a_failed_gate_keeps_the_earlier_artifact(npuc_cli, digits_build, options, named):
+    options = [*options, *UNREFINED]
     Path("out.npu").write_bytes(b"earlier")
     assert named in npuc_cli(*digits_build, *options, status=1).stderr
     assert Path("out.npu").read_bytes() == b"earlier"
@@ -132,9 +136,10 @@ def test_each_shipped_config_builds(npuc_cli, config):
 
 
 @pytest.mark.parametrize("target", [x.name for x in list_targets()])
+@pytest.mark.slow
 def test_each_target_is_listed_and_builds(npuc_cli, digits_build, target):
     assert target in npuc_cli("targets").stdout
-    npuc_cli(*digits_build, "--target", target)
+    npuc_cli(*digits_build, *UNREFINED, "--target", target)
     idle = "cpu_ops" if load_target(target).has_npu else "npu_ops"
     assert (report()["target"], report()[idle]) == (target, 0)
 

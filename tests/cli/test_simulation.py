@@ -93,6 +93,7 @@ def test_a_slower_memory_raises_the_estimate(npuc_cli, digits):
 @pytest.mark.parametrize("target", ["ethos-u55-64", "ethos-u65-512"])
 @pytest.mark.parametrize("dtype", [DType.INT8, DType.INT16])
 @pytest.mark.parametrize("seed", range(4))
+@pytest.mark.slow
 def test_a_random_model_runs_as_in_tflite_micro(npuc_cli, seed, dtype, target):
     expected = save_source(random_graph(seed, dtype, operators=8), seed)
     npuc_cli("compile", "m.tflite", "--target", target, "-o", "m.npu", "--set", "interface.layout=source")

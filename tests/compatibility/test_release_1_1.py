@@ -64,6 +64,7 @@ def test_a_pipeline_gives_the_same_numbers():
 
 
 @each_case
+@pytest.mark.slow
 def test_a_config_builds_and_its_report_keeps_every_key(case, tmp_path):
     folder = shutil.copytree(case, tmp_path / "saved")
     report = npuc.compile(config=folder / "config.yaml").report

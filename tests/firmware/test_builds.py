@@ -90,6 +90,7 @@ def test_on_the_host_and_one_wrong_bit_fails(samples, tmp_path):
         ("m85", "mps3-an547"),
     ],
 )
+@pytest.mark.slow
 def test_on_an_emulated_cortex_m(samples, tmp_path, core, board):
     npuc.compile(samples / "digits.tflite", target=f"cortex-{core}", output=tmp_path / "digits.npu")
     folder = export(tmp_path / "digits.npu", tmp_path / "c")
@@ -181,6 +182,7 @@ int main(void)
 """
 
 
+@pytest.mark.slow
 def test_two_models_with_awkward_names_share_one_firmware(tmp_path):
     first = compile_onnx(smoother(), tmp_path, "cpu", state={"next": "memory"})
     export(first, tmp_path / "first")

@@ -4,9 +4,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from tests.fuzz.cases import CASES
 
 
+@pytest.mark.slow
 def test_damaged_files_are_read_or_refused():
     command = [sys.executable, "-m", "tests.fuzz", "--seeds", "0:6"]
     done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)

@@ -39,6 +39,7 @@ def check(device, tflite, samples=2):
 
 
 @pytest.mark.parametrize("kind, dtype", CASES)
+@pytest.mark.slow
 def test_each_operator_on_each_npu(kind, dtype):
     for npu in NPUS:
         graph, device = first_on_npu(lambda seed: single_operator_graph(kind, seed, dtype), npu)

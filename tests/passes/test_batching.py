@@ -223,6 +223,7 @@ def test_every_operator_gives_the_stacked_single_results(name):
 
 
 @pytest.mark.parametrize("seed", range(12))
+@pytest.mark.slow
 def test_random_graphs(seed):
     graph = random_graph(seed, DType.INT16 if seed % 3 else DType.INT8, operators=10)
     assert_batches(graph, [random_inputs(graph, i) for i in range(N)])

@@ -17,6 +17,7 @@ def build(samples):
 
 
 @pytest.mark.parametrize("target", ["cpu", "cortex-m55"])
+@pytest.mark.slow
 def test_every_command_works_without_an_npu(npuc_cli, build, samples, target):
     Path("m.ethosu.tflite").write_bytes(b"stale")
     result = npuc_cli(*build, "--target", target, "--goal", "memory", "--set", "schedule.max_slowdown=3")

@@ -66,6 +66,7 @@ def test_stripes_give_the_same_bits_in_less_memory(seed):
         np.testing.assert_equal(Machine(program, {}).run(inputs), Executor(graph).run_raw(inputs))
 
 
+@pytest.mark.slow
 def test_the_c_runtime_runs_them_and_the_budget_is_a_gate(npuc_cli, digits, samples):
     model = npuc.export(digits, "tflite", "digits.tflite")
     whole = npuc.compile(model, target="cortex-m4", output="whole.npu").report

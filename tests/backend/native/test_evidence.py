@@ -98,6 +98,7 @@ def test_no_row_has_a_precedent():
     assert not [use for stream in velas() for use in uses_in(stream, U55.uses)]
 
 
+@pytest.mark.slow
 def test_the_table_has_every_feature_that_velas_streams_lack():
     graphs = [*small_graphs(), *(random_graph(seed, WIDTHS[seed % 2], 4) for seed in range(6))]
     streams = [

@@ -51,6 +51,7 @@ def test_random_graphs(npu, dtype, aim):
 
 @each_npu
 @each_width
+@pytest.mark.slow
 def test_tall_graphs_meet_a_tight_budget(npu, dtype):
     graph = tall_graph(seed_for(npu, dtype), dtype, operators=3)
     least = confirmed(on_npu(graph, npu, **SMALLEST)).program.arena_bytes

@@ -108,6 +108,7 @@ def test_map_equals_pycocotools_on_the_whole_set(tmp_path):
     assert score.document["class_names"]["1"] == "kind 11"
 
 
+@pytest.mark.slow
 def test_the_memory_for_map_does_not_grow_with_the_images():
     rng, precision, held = np.random.default_rng(0), AveragePrecision(), []
     found = LabelledBoxes(random_boxes(rng, 100), np.zeros(100, int), rng.random(100), np.zeros(100, bool))
