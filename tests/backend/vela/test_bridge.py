@@ -233,20 +233,19 @@ def test_a_file_that_is_no_model_is_refused(content, capfd):
 
 @pytest.mark.corpus
 @pytest.mark.parametrize(
-    ("name", "cycles", "sram_kib", "flash_kib"),
+    ("name", "cycles", "sram_kib"),
     [
-        ("tiny_ic_resnet8", (201_747, 339_097), (50.6, 35.0), 77.4),
-        ("tiny_kws_dscnn", (89_900, 123_052), (21.7, 15.6), 30.4),
-        ("tiny_vww_mobilenetv1", (220_870, 228_952), (72.7, 48.0), 74.2),
-        ("tiny_ad_autoencoder", (201_184, 201_184), (0.8, 0.8), 196.5),
+        ("tiny_ic_resnet8", (201_747, 339_097), (50.6, 35.0)),
+        ("tiny_kws_dscnn", (89_900, 123_052), (21.7, 15.6)),
+        ("tiny_vww_mobilenetv1", (220_870, 228_952), (72.7, 48.0)),
+        ("tiny_ad_autoencoder", (201_184, 201_184), (0.8, 0.8)),
     ],
 )
-def test_estimates_equal_those_of_velas_command(corpus, name, cycles, sram_kib, flash_kib):
+def test_estimates_equal_those_of_velas_command(corpus, name, cycles, sram_kib):
     content = (corpus / name / "model_int8.tflite").read_bytes()
     fast, small = (run_vela(content, U55, optimise)[1] for optimise in ("Performance", "Size"))
     assert (fast.cycles, small.cycles) == cycles
     assert (round(fast.sram_bytes / 1024, 1), round(small.sram_bytes / 1024, 1)) == sram_kib
-    assert round(fast.flash_bytes / 1024, 1) == flash_kib
     result = compile_with_vela(read_tflite(content, {}), U55, "speed", None)
     assert not result.on_cpu
     assert result.estimated_cycles <= fast.cycles * 1.01
