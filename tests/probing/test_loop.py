@@ -82,7 +82,6 @@ def test_every_use_has_a_case():
     } <= USE_GRAPHS.keys()
 
 
-@pytest.mark.slow
 def test_what_is_wrong_hangs_or_faults_is_avoided_and_stops_no_other_case(tuned):
     results = {use["name"]: use["result"] for use in tuned.report["uses"] if use["result"] != "ok"}
     assert results == {"zero-stride": "wrong", "exchanged-strides": "hang", "wide-extremes": "fault"}
