@@ -20,7 +20,7 @@ from benchmarks._table import Table
 PROCESSES = 2
 SAVED = ROOT / "build/benchmarks"
 # These start first, so that both processes end at about the same time.
-SLOWEST = ("precision", "compile_time", "robustness", "accuracy", "u85", "field", "backend", "corpus")
+SLOWEST = ("precision", "u85", "robustness", "field", "accuracy", "compile_time", "backend", "flash")
 
 
 def main() -> int:

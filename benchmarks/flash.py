@@ -46,8 +46,8 @@ def run() -> Iterator[Table]:
                 name, budgets, *figures, f"{gains[-1]:+.1f}", case.peer_db, case.peer_kib, f"{shares[-1]:.2f}"
             )
     gain, share = fmean(gains), fmean(shares)
-    table.add("mean gain", "", "", "", f"{gain:+.1f}", "", "", "", met=gain >= MEAN_GAIN_DB, known=True)
-    table.add("mean share", "", "", "", "", "", "", f"{share:.2f}", met=share <= MEAN_SHARE, known=True)
+    table.add("mean gain", "", "", "", f"{gain:+.1f}", "", "", "", met=gain >= MEAN_GAIN_DB)
+    table.add("mean share", "", "", "", "", "", "", f"{share:.2f}", met=share <= MEAN_SHARE)
     yield table
 
 

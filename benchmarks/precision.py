@@ -48,7 +48,7 @@ def widths(builds: Mapping[str, tuple[Built, ...]]) -> Table:
         ours, most, theirs = (x.report["estimated_cycles"] for x in (now, wide, before))
         met = now.db >= ASKED_DB and ours < most and (name != DINOV2 or ours <= DINOV2_CYCLES)
         cells = f"{now.db:.1f}", f"{ours:,}", f"{most:,}", f"{before.db:.1f}", f"{theirs:,}"
-        table.add(name, *cells, met=met, known=True)
+        table.add(name, *cells, met=met)
     return table
 
 
