@@ -52,7 +52,7 @@ def run() -> Iterator[Table]:
         figures = [pair for pairs in found.values() for pair in pairs]
         counts = ", ".join(f"{size} x {len(pairs)}" for size, pairs in found.items())
         met = min(refined - plain for plain, refined in figures) >= -MOST_LOSS_DB
-        table.add(name, counts, *_cells(figures), "", met=met, known=True)
+        table.add(name, counts, *_cells(figures), "", met=met, known=name in TINY)
         compared[name] = found[COMPARED_SIZE]
     figures = [pair for name in TINY for pair in compared[name]]
     with release() as old:
@@ -63,7 +63,7 @@ def run() -> Iterator[Table]:
         )
     met = fmean(refined - plain for plain, refined in figures) >= before
     counts = f"{COMPARED_SIZE} x {len(figures)}"
-    table.add("Tiny models beside 1.0", counts, *_cells(figures), f"{before:+.1f}", met=met, known=True)
+    table.add("Tiny models beside 1.0", counts, *_cells(figures), f"{before:+.1f}", met=met)
     yield table
 
 
