@@ -5,6 +5,17 @@ import pkgutil
 import benchmarks
 from benchmarks._page import HEADLINES, NAMES, publish
 from benchmarks._table import Table
+from npuc.version import __version__
+from tests.conftest import ROOT
+
+
+def test_the_readme_repeats_the_headlines_of_this_release():
+    page, headlines = (
+        (ROOT / "docs/results.md").read_text(),
+        HEADLINES.search((ROOT / "README.md").read_text())[0],
+    )
+    assert f"## Headlines\n\n{headlines}\n## " in page, "run make bench"
+    assert f"npuc {__version__}," in page, "run make bench"
 
 
 def test_every_benchmark_has_a_place_on_the_page():
