@@ -7,6 +7,7 @@ from typing import Literal
 
 import numpy as np
 
+from npuc.errors import InputError
 from npuc.ir import Array, DType, Shape, TensorType, require
 from npuc.primitives.base import Primitive, require_integers
 from npuc.primitives.fixedpoint import Scale, Store, divide_half_away
@@ -43,6 +44,11 @@ class Resample(Primitive):
 
     def evaluate(self, inputs: Sequence[Array]) -> Array:
         x, tops, down, lefts, across = inputs
+        for size, firsts, weights in ((x.shape[1], tops, down), (x.shape[2], lefts, across)):
+            if firsts.min() < 0 or firsts.max() > size - weights.shape[1]:
+                raise InputError(
+                    "The artifact is damaged: a resize reads beyond its input. Compile it again."
+                )
         sums = blend(blend(np.subtract(x, self.zero_point, dtype=np.int64), 1, tops, down), 2, lefts, across)
         return self.store.apply(self.scale.apply(divide_half_away(sums, self.divisor)))
 
