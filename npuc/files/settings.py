@@ -81,6 +81,7 @@ def _check_tree(root: yaml.Node, never_blank: Collection[str]) -> None:
         node, depth = pending.pop()
         children = _children(node)
         _refuse_blanks(node, never_blank)
+        _join_surrogates(node)
         values += len(children)
         if values > MAX_YAML_VALUES:
             raise _refusal(node, f"with aliases expanded there are more than {MAX_YAML_VALUES:,} values")
@@ -93,6 +94,17 @@ def _refuse_blanks(node: yaml.Node, keys: Collection[str]) -> None:
     for key, value in node.value if isinstance(node, yaml.MappingNode) else ():
         if key.value in keys and value.tag == _TAG + "null" and not value.value:
             raise _refusal(key, f"{key.value} is empty. Give it a value, or write 'off'")
+
+
+def _join_surrogates(node: yaml.Node) -> None:
+    """JSON escapes an emoji as two halves, which PyYAML leaves apart."""
+    if isinstance(node, yaml.ScalarNode):
+        try:
+            node.value = node.value.encode("utf-16", "surrogatepass").decode("utf-16")
+        except UnicodeDecodeError:
+            raise _refusal(
+                node, "an escape gives only half of a character. Write the character itself"
+            ) from None
 
 
 def _children(node: yaml.Node) -> list[yaml.Node]:
@@ -108,6 +120,7 @@ def _settle_keys(keys: list[yaml.Node]) -> None:
     for key in keys:
         if not isinstance(key, yaml.ScalarNode):
             raise _refusal(key, "a key must be a plain name")
+        _join_surrogates(key)
         if key.value in lines:
             raise _refusal(key, f"the key '{key.value}' is already set on line {lines[key.value]}")
         lines[key.value] = key.start_mark.line + 1
