@@ -5,7 +5,6 @@ import os
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,7 +17,6 @@ ONE_THREAD = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1", "ORT_DISABLE_
 
 @dataclass(frozen=True)
 class Cost:
-    wall_seconds: float
     cpu_seconds: float
     peak_mib: float
 
@@ -26,16 +24,14 @@ class Cost:
 def measure(*command: str | Path) -> Cost:
     """On Linux the peak is at least the caller's own, so keep heavy work out of the calling process."""
     with tempfile.TemporaryFile() as log:
-        start = time.perf_counter()
         process = subprocess.Popen(command, cwd=ROOT, env=os.environ | ONE_THREAD, stdout=log, stderr=log)
         _, status, usage = os.wait4(process.pid, 0)
-        wall = time.perf_counter() - start
         process.returncode = os.waitstatus_to_exitcode(status)
         if process.returncode:
             log.seek(0)
             raise RuntimeError(f"{command} failed:\n{log.read().decode(errors='replace')}")
     units_in_mib = 2**20 if sys.platform == "darwin" else 2**10
-    return Cost(wall, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / units_in_mib)
+    return Cost(usage.ru_utime + usage.ru_stime, usage.ru_maxrss / units_in_mib)
 
 
 def measure_call(function: Callable[..., object], *arguments: str | int) -> Cost:
