@@ -4,6 +4,7 @@ import math
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 
+from npuc.hardware.limits import MAX_WEIGHT
 from npuc.ir import DType, Graph, Node, Quant, TensorType
 from npuc.ops import Add, Conv, Convert, Dense, Indicator, Operator, Scaling, Sub
 from npuc.ops.functions import Function
@@ -12,8 +13,8 @@ from npuc.quant.functions import responsive_range
 from npuc.quant.ranges import Range, Scheme
 from npuc.quant.steps import ranges_of_steps
 
-# The fewest elements of a sum whose scales are worth adjusting, and the largest integer in their ratio.
-_LONG_SUM, _LARGEST_TERM = 1024, 255
+# The fewest elements of a sum whose scales are worth adjusting.
+_LONG_SUM = 1024
 # That costs at most 0.04 dB of one tensor, and usually a hundredth of it.
 _MOST_WIDENING = 1.005
 
@@ -46,7 +47,7 @@ def plan_encodings(
 def _in_whole_ratio(
     graph: Graph, node: Node, plan: Mapping[Node, TensorType]
 ) -> tuple[Node, TensorType] | None:
-    """The branch of a residual sum, with a scale whose ratio to the shortcut's is one of small integers.
+    """The branch of a residual sum, with a scale whose ratio to the shortcut's is one of two weights.
 
     An NPU can then add the two with a convolution, exactly and in less time.
     """
@@ -57,8 +58,8 @@ def _in_whole_ratio(
     for branch, shortcut in (node.inputs, node.inputs[::-1]):
         if isinstance(branch.op, Conv | Dense) and graph.only_user(branch) is node:
             own, other = plan[branch], plan[shortcut].scale
-            fractions = ((math.ceil(own.scale / other * q), q) for q in range(1, _LARGEST_TERM + 1))
-            scale = other * min((p / q for p, q in fractions if p <= _LARGEST_TERM), default=math.inf)
+            fractions = ((math.ceil(own.scale / other * q), q) for q in range(1, MAX_WEIGHT + 1))
+            scale = other * min((p / q for p, q in fractions if p <= MAX_WEIGHT), default=math.inf)
             if scale <= _MOST_WIDENING * own.scale:
                 return branch, replace(own, quant=Quant.of(scale, own.zero_point))
     return None
