@@ -71,9 +71,8 @@ def loops_of(step: CpuStep) -> Loops:
         name += " of " + (
             "int8" if _all_are(step, DType.INT8) else "16 bits" if _is_narrow(step) else "32 bits"
         )
-        name += " that shifts" * (op.kind in ("shl", "shr", "clz")) + " in a plain sum" * _is_plain_sum(
-            op, step
-        )
+        name += " that shifts" * (op.kind in ("shl", "shr", "clz"))
+        name += " in a plain sum" * _is_plain_sum(op, step)
     elif isinstance(op, prim.Rescale | prim.Reduce):
         name += " of 16 bits" if _is_narrow(step) else " of 32 bits"
     elif isinstance(op, prim.Table):
